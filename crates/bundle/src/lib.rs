@@ -1,0 +1,1 @@
+//! Freezes, packs, verifies and unpacks bot bundles.

@@ -1,0 +1,1 @@
+//! Run and launch bots, on a laptop or on a Botferry cluster.

@@ -1,0 +1,1 @@
+//! Botferry's pure logic: the run lifecycle and the graph interpreter.

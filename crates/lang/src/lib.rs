@@ -1,0 +1,5 @@
+//! The compiler of the `.bot` language.
+
+mod source;
+
+pub use source::{Home, Source, SourceError};

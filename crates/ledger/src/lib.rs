@@ -1,0 +1,1 @@
+//! Commits the engine's decisions to the stores and reads them back.

@@ -1,0 +1,1 @@
+//! What Botferry's two servers share: settings, drivers, probes and logs.

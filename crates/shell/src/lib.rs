@@ -1,0 +1,1 @@
+//! Puts values into shell text so that they stay data.

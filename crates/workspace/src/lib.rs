@@ -1,0 +1,1 @@
+//! Saves and restores a run's files as content-addressed layers.

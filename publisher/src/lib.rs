@@ -1,0 +1,1 @@
+//! Botferry's publisher: freezes, records and enqueues bots.

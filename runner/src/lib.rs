@@ -1,0 +1,1 @@
+//! Botferry's runner: claims, materializes and executes runs.

@@ -1,0 +1,1 @@
+//! Starts real services and Botferry's programs for tests.
