@@ -1,1 +1,8 @@
 //! Botferry's pure logic: the run lifecycle and the graph interpreter.
+//!
+//! State and an input give new state and effects. Nothing here reads a clock or does I/O.
+
+pub mod graph;
+mod reason;
+
+pub use reason::Reason;

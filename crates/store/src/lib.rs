@@ -1,1 +1,11 @@
 //! The run store and the blob store, with their drivers.
+//!
+//! Drivers keep bytes and answer queries. They hold no decisions and never look inside a body.
+
+mod blobs;
+mod error;
+mod runs;
+
+pub use blobs::*;
+pub use error::StoreError;
+pub use runs::*;

@@ -1,0 +1,53 @@
+//! The blob store: immutable objects under content keys.
+
+use async_trait::async_trait;
+use botferry_types::{Digest, Tenant};
+use bytes::Bytes;
+
+use crate::StoreError;
+
+/// Above a full collection that does not compress, with its tar headers.
+pub const BLOB_STORED_BYTES_MAX: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Put {
+    Created,
+    /// The key was taken, and its object is untouched.
+    Existed,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fetched {
+    Found(Bytes),
+    /// The store itself said that the key does not exist. Any doubt is an error instead.
+    Missing,
+    /// Larger than anything that Botferry writes, and not read.
+    Oversized,
+}
+
+/// A write is durable and whole, or absent, when its call returns. Callers verify what they read.
+#[async_trait]
+pub trait BlobStore: Send + Sync {
+    /// Creates the bucket or directory if it is missing. Safe to race.
+    async fn prepare(&self) -> Result<(), StoreError>;
+
+    async fn ping(&self) -> Result<(), StoreError>;
+
+    async fn put(&self, tenant: &Tenant, digest: &Digest, stored: Bytes)
+    -> Result<Put, StoreError>;
+
+    /// Replaces an object that was read and found not to match its digest.
+    async fn repair(
+        &self,
+        tenant: &Tenant,
+        digest: &Digest,
+        stored: Bytes,
+    ) -> Result<(), StoreError>;
+
+    async fn get(&self, tenant: &Tenant, digest: &Digest) -> Result<Fetched, StoreError>;
+}
+
+/// The first segment is the format's version.
+pub fn blob_key(tenant: &Tenant, digest: &Digest) -> String {
+    format!("v1/{tenant}/sha256/{}", digest.hex())
+}

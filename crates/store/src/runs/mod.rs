@@ -1,0 +1,157 @@
+//! The run store: runs, their journals, runners' leases and the last use of each blob.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use botferry_types::{Digest, PoolName, RunId, RunKey, RunnerId, Tenant};
+
+use crate::StoreError;
+
+/// One run as stored. `summary` and `body` are opaque; the other fields serve queries.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunRow {
+    pub key: RunKey,
+    /// Rises with each write.
+    pub revision: u64,
+    pub status: String,
+    pub bot: String,
+    /// Unique within the tenant.
+    pub idempotency_key: Option<String>,
+    /// Set while the run should have a message in a queue. Each write makes it unconfirmed.
+    pub outbox: Option<Outbox>,
+    /// The runner that has claimed the run.
+    pub owner: Option<RunnerId>,
+    /// The owner has been asked for something, such as a cancellation.
+    pub has_request: bool,
+    /// More writes must follow this one. Cleared by [`RunStore::settle`].
+    pub owes: bool,
+    pub summary: String,
+    pub body: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outbox {
+    pub pool: PoolName,
+    pub dispatch: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Dispatch {
+    pub key: RunKey,
+    pub dispatch: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    Applied,
+    /// The condition did not hold, and nothing changed.
+    Refused,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RunQuery {
+    pub status: Option<String>,
+    pub bot: Option<String>,
+    /// Only ids below this one.
+    pub before: Option<RunId>,
+    pub limit: usize,
+}
+
+/// Events `first..=last` of a journal. Segments may overlap, and then agree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Segment {
+    pub first: u64,
+    pub last: u64,
+    pub body: String,
+}
+
+/// A write is durable when its call returns, and every later read sees it. A read shows nothing
+/// that could still be rolled back. Ages and leases are timed by the store's own clock.
+#[async_trait]
+pub trait RunStore: Send + Sync {
+    /// Creates what is missing, and refuses a store of a newer format. Safe to race.
+    async fn prepare(&self) -> Result<(), StoreError>;
+
+    async fn ping(&self) -> Result<(), StoreError>;
+
+    /// Refused if the run's id or idempotency key is taken.
+    async fn insert(&self, row: RunRow) -> Result<Written, StoreError>;
+
+    /// The compare-and-set. Refused unless the stored revision is `row.revision - 1`.
+    async fn replace(&self, row: RunRow) -> Result<Written, StoreError>;
+
+    /// Writes a row that copies state held elsewhere, unless this revision or a later one is stored.
+    async fn project(&self, row: RunRow) -> Result<(), StoreError>;
+
+    async fn get(&self, key: &RunKey) -> Result<Option<RunRow>, StoreError>;
+
+    async fn get_by_idempotency_key(
+        &self,
+        tenant: &Tenant,
+        idempotency_key: &str,
+    ) -> Result<Option<RunRow>, StoreError>;
+
+    /// Ids and summaries, highest id first. Reads no body.
+    async fn list(
+        &self,
+        tenant: &Tenant,
+        query: &RunQuery,
+    ) -> Result<Vec<(RunId, String)>, StoreError>;
+
+    /// Writing the same range again changes nothing.
+    async fn put_segment(&self, key: &RunKey, segment: Segment) -> Result<(), StoreError>;
+
+    /// The segment with the lowest `last` at or above `sequence`.
+    async fn segment_reaching(
+        &self,
+        key: &RunKey,
+        sequence: u64,
+    ) -> Result<Option<Segment>, StoreError>;
+
+    /// Marks the dispatches that are still in their outbox as confirmed. Changes no revision.
+    async fn confirm(&self, dispatches: &[Dispatch]) -> Result<(), StoreError>;
+
+    /// Of all tenants, lowest run id first.
+    async fn unconfirmed(&self, limit: usize) -> Result<Vec<Dispatch>, StoreError>;
+
+    /// How many confirmed dispatches each pool has. Pools without any are left out.
+    async fn confirmed_counts(&self) -> Result<Vec<(PoolName, u64)>, StoreError>;
+
+    /// Of all tenants, lowest run id first.
+    async fn confirmed(&self, pool: &PoolName, limit: usize) -> Result<Vec<Dispatch>, StoreError>;
+
+    /// Runs whose row has `owes` set.
+    async fn owing(&self, limit: usize) -> Result<Vec<RunKey>, StoreError>;
+
+    /// Clears `owes` if the run is still at this revision. Changes no revision.
+    async fn settle(&self, key: &RunKey, revision: u64) -> Result<(), StoreError>;
+
+    /// The runs that name this owner, each with its `has_request`.
+    async fn owned_by(&self, owner: &RunnerId) -> Result<Vec<(RunKey, bool)>, StoreError>;
+
+    /// Every runner that some run names as its owner.
+    async fn owners(&self) -> Result<Vec<RunnerId>, StoreError>;
+
+    /// Opening an id again changes nothing. Records of leases that lapsed long ago are removed.
+    async fn open_lease(&self, runner: &RunnerId, term: Duration) -> Result<(), StoreError>;
+
+    /// Refused once the lease has lapsed or was closed.
+    async fn renew_lease(&self, runner: &RunnerId, term: Duration) -> Result<Written, StoreError>;
+
+    async fn close_lease(&self, runner: &RunnerId) -> Result<(), StoreError>;
+
+    async fn lease_is_live(&self, runner: &RunnerId) -> Result<bool, StoreError>;
+
+    /// Records that these blobs are stored, and were used just now.
+    async fn touch_blobs(&self, tenant: &Tenant, digests: &[Digest]) -> Result<(), StoreError>;
+
+    /// How long ago each blob was last used. Blobs without a record are left out.
+    async fn blob_ages(
+        &self,
+        tenant: &Tenant,
+        digests: &[Digest],
+    ) -> Result<Vec<(Digest, Duration)>, StoreError>;
+
+    /// Drops the record of a blob that turned out to be missing or corrupt.
+    async fn forget_blob(&self, tenant: &Tenant, digest: &Digest) -> Result<(), StoreError>;
+}
