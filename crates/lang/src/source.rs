@@ -36,3 +36,25 @@ pub trait Source {
     /// The paths of all files below a directory of an opened bundle, at any depth, sorted.
     fn list(&mut self, directory: &str) -> Vec<String>;
 }
+
+/// A collection held in memory, by path. A directory with a `main.bot` is a bundle.
+impl Source for std::collections::BTreeMap<String, Bytes> {
+    fn open_workflow(&mut self, path: &str) -> Result<Home, SourceError> {
+        Ok(match path.split_once('/') {
+            Some((top, _)) if self.contains_key(&format!("{top}/main.bot")) => {
+                Home::Bundle(top.into())
+            }
+            _ => Home::Loose,
+        })
+    }
+
+    fn read(&mut self, path: &str) -> Result<Bytes, SourceError> {
+        self.get(path).cloned().ok_or(SourceError::Missing)
+    }
+
+    fn list(&mut self, directory: &str) -> Vec<String> {
+        let prefix = format!("{directory}/");
+        let paths = self.range(prefix.clone()..).map(|(path, _)| path);
+        paths.take_while(|path| path.starts_with(&prefix)).cloned().collect()
+    }
+}
