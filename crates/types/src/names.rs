@@ -108,6 +108,12 @@ impl RunId {
         Self(format!("{}_{}", self.root(), &Digest::of(operation_key).hex()[..20]).into())
     }
 
+    /// The id of this run's automatic retry. It sorts next to this one.
+    pub fn successor(&self) -> Self {
+        let (time, hex) = (&self.0[..self.0.len().min(15)], Digest::of(self.as_str()).hex());
+        Self(format!("{time}{}-8{}-{}", &hex[..3], &hex[3..6], &hex[6..18]).into())
+    }
+
     /// The run whose record holds this run's state: itself, unless it is a child.
     pub fn root(&self) -> Self {
         match self.0.split_once('_') {
