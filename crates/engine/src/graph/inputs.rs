@@ -1,0 +1,222 @@
+//! Checks what people supply: a launch's vars, preset and budget, and the answers to a question.
+//!
+//! Checking its own result changes nothing, so a resume can check stored inputs against a new plan.
+
+use botferry_lang::{
+    Plan,
+    plan::{Budget, Timeout, Type, Var, Workflow, parse_duration},
+};
+use botferry_types::Coded;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{AnswerField, Inputs, Question, value};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InputError {
+    #[error("the bot has no var {name:?}")]
+    UnknownVar { name: String, declared: Vec<String> },
+    #[error("var `{name}` must be {expected}, not {given}")]
+    InvalidVar { name: String, expected: String, given: String },
+    #[error("the bot has no preset {name:?}")]
+    UnknownPreset { name: String, declared: Vec<String> },
+    #[error("a budget has no key {name:?}")]
+    UnknownBudgetKey { name: String },
+    #[error("budget `{name}` must be {expected}, not {given}")]
+    InvalidBudget { name: String, expected: String, given: String },
+    #[error("`{node}` needs at least one answer")]
+    NoAnswer { node: String },
+    #[error("`{node}` needs an answer for `{name}`, of type {type_name}")]
+    MissingAnswer { node: String, name: String, type_name: String },
+    #[error("`{node}` does not ask for {name:?}")]
+    UnknownAnswer { node: String, name: String, declared: Vec<String> },
+    #[error("answer `{name}` must be {expected}, not {given}")]
+    InvalidAnswer { name: String, expected: String, given: String },
+    #[error("the {what} are {excess}")]
+    TooLarge { what: &'static str, excess: value::Excess },
+}
+
+impl Coded for InputError {
+    fn code(&self) -> &'static str {
+        match self {
+            Self::UnknownVar { .. } => "unknown_var",
+            Self::InvalidVar { .. } => "invalid_var",
+            Self::UnknownPreset { .. } => "unknown_preset",
+            Self::UnknownBudgetKey { .. } | Self::InvalidBudget { .. } => "invalid_budget",
+            Self::NoAnswer { .. }
+            | Self::MissingAnswer { .. }
+            | Self::UnknownAnswer { .. }
+            | Self::InvalidAnswer { .. } => "invalid_answer",
+            Self::TooLarge { .. } => "value_too_large",
+        }
+    }
+
+    fn hint(&self) -> Option<String> {
+        match self {
+            Self::UnknownVar { declared, .. }
+            | Self::UnknownPreset { declared, .. }
+            | Self::UnknownAnswer { declared, .. } => Some(match declared.as_slice() {
+                [] => "it declares none".into(),
+                names => format!("it declares {}", names.join(", ")),
+            }),
+            Self::UnknownBudgetKey { .. } => Some(format!("the keys are {BUDGET_KEYS}")),
+            Self::NoAnswer { .. } => Some("add `--answer NAME=VALUE`".into()),
+            Self::MissingAnswer { name, .. } => Some(format!("add `--answer {name}=VALUE`")),
+            _ => None,
+        }
+    }
+}
+
+const BUDGET_KEYS: &str =
+    "max_duration, max_iterations, max_parallel_branches, max_tokens, warn_tokens and max_cost_usd";
+
+/// Checks a launch's choices against the entry's workflow. Values may be text or typed JSON.
+pub fn bind_inputs(
+    plan: &Plan,
+    vars: Map<String, Value>,
+    preset: Option<String>,
+    budget: Map<String, Value>,
+) -> Result<Inputs, InputError> {
+    let workflow = plan.entry_workflow();
+    if let Some(name) = preset.as_ref().filter(|name| !workflow.presets.contains_key(*name)) {
+        let declared = workflow.presets.keys().cloned().collect();
+        return Err(InputError::UnknownPreset { name: value::clipped(name), declared });
+    }
+    override_budget(&mut Budget::default(), &budget)?;
+    let converted = convert_vars(workflow, vars.clone())?;
+    Ok(Inputs { vars: for_storage(vars, converted), preset, budget })
+}
+
+/// Checks answers against the fields that a question lists. Without fields, any answer passes.
+pub fn check_answer(
+    question: &Question,
+    values: Map<String, Value>,
+) -> Result<Map<String, Value>, InputError> {
+    let converted = convert_answer(&question.node, &question.fields, values.clone())?;
+    Ok(for_storage(values, converted))
+}
+
+/// Text that converts to text is stored as given: the `json` text `"5"` must not become 5 later.
+fn for_storage(given: Map<String, Value>, mut converted: Map<String, Value>) -> Map<String, Value> {
+    converted.extend(
+        given
+            .into_iter()
+            .filter(|(name, _)| converted.get(name).is_some_and(Value::is_string))
+            .collect::<Vec<_>>(),
+    );
+    converted
+}
+
+pub(super) fn convert_vars(
+    workflow: &Workflow,
+    vars: Map<String, Value>,
+) -> Result<Map<String, Value>, InputError> {
+    convert_all("vars", vars, |name, given| {
+        let Some(var) = workflow.vars.get(name) else {
+            let declared = workflow.vars.keys().cloned().collect();
+            return Err(InputError::UnknownVar { name: value::clipped(name), declared });
+        };
+        convert(var, given).map_err(|(expected, given)| InputError::InvalidVar {
+            name: name.into(),
+            expected,
+            given,
+        })
+    })
+}
+
+pub(super) fn convert_answer(
+    node: &str,
+    fields: &[AnswerField],
+    values: Map<String, Value>,
+) -> Result<Map<String, Value>, InputError> {
+    let answers = convert_all("answers", values, |name, given| {
+        if fields.is_empty() {
+            return Ok(given);
+        }
+        let Some(field) = fields.iter().find(|field| field.name == name) else {
+            let declared = fields.iter().map(|field| field.name.clone()).collect();
+            let name = value::clipped(name);
+            return Err(InputError::UnknownAnswer { node: node.into(), name, declared });
+        };
+        let ty = Type::deserialize(Value::from(field.type_name.as_str())).unwrap_or(Type::Json);
+        let var = Var { ty, default: None, choices: field.choices.clone(), matching: None };
+        convert(&var, given).map_err(|(expected, given)| InputError::InvalidAnswer {
+            name: name.into(),
+            expected,
+            given,
+        })
+    })?;
+    match fields.iter().find(|field| !answers.contains_key(&field.name)) {
+        Some(field) => Err(InputError::MissingAnswer {
+            node: node.into(),
+            name: field.name.clone(),
+            type_name: field.type_name.clone(),
+        }),
+        None if answers.is_empty() => Err(InputError::NoAnswer { node: node.into() }),
+        None => Ok(answers),
+    }
+}
+
+fn convert_all(
+    what: &'static str,
+    values: Map<String, Value>,
+    convert: impl Fn(&str, Value) -> Result<Value, InputError>,
+) -> Result<Map<String, Value>, InputError> {
+    let mut converted = Map::new();
+    for (name, given) in values {
+        let value = convert(&name, given)?;
+        converted.insert(name, value);
+    }
+    value::measure_fields(&converted).map_err(|excess| InputError::TooLarge { what, excess })?;
+    converted.values_mut().for_each(value::normalize);
+    converted.sort_keys();
+    Ok(converted)
+}
+
+/// The value in the declared type, or what was expected and what was given.
+fn convert(var: &Var, given: Value) -> Result<Value, (String, String)> {
+    let value = given.as_str().and_then(|text| var.ty.from_text(text)).unwrap_or(given);
+    match var.check(&value) {
+        Ok(()) => Ok(value),
+        Err(expected) => Err((expected, value::shown(&value))),
+    }
+}
+
+/// Replaces the caps that a launch names. As in the language, 0 lifts a cap.
+pub(super) fn override_budget(
+    budget: &mut Budget,
+    caps: &Map<String, Value>,
+) -> Result<(), InputError> {
+    for (name, given) in caps {
+        let invalid = |expected: &str| InputError::InvalidBudget {
+            name: name.clone(),
+            expected: expected.into(),
+            given: value::shown(given),
+        };
+        let text = value::printed(given);
+        let count = || match text.trim().parse::<u64>() {
+            Ok(count) => Ok((count > 0).then_some(count)),
+            Err(_) => Err(invalid("a whole number, 0 or more")),
+        };
+        match name.as_str() {
+            "max_iterations" => budget.max_iterations = count()?,
+            "max_parallel_branches" => budget.max_parallel_branches = count()?,
+            "max_tokens" => budget.max_tokens = count()?,
+            "warn_tokens" => budget.warn_tokens = count()?,
+            "max_cost_usd" => {
+                let cost = text.trim().parse::<f64>().ok();
+                let cost = cost.filter(|cost| cost.is_finite() && *cost >= 0.0);
+                let cost = cost.ok_or_else(|| invalid("a number, 0 or more"))?;
+                budget.max_cost_usd = (cost > 0.0).then_some(cost);
+            }
+            "max_duration" => {
+                let millis = parse_duration(&text)
+                    .and_then(|limit| u64::try_from(limit.as_nanos().div_ceil(1_000_000)).ok())
+                    .ok_or_else(|| invalid("a duration such as 90s or 1h30m"))?;
+                budget.max_duration = (millis > 0).then_some(Timeout::Millis(millis));
+            }
+            _ => return Err(InputError::UnknownBudgetKey { name: value::clipped(name) }),
+        }
+    }
+    Ok(())
+}
