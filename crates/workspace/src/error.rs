@@ -4,6 +4,8 @@ use std::{io, path::PathBuf};
 
 use botferry_types::Coded;
 
+use crate::path::RelativePath;
+
 #[derive(Debug, thiserror::Error)]
 pub enum WorkspaceError {
     /// An error of the caller's [`Blobs`](crate::Blobs), unchanged.
@@ -35,6 +37,17 @@ pub enum WorkspaceError {
     NoSuchFile(PathBuf),
     #[error("cannot write out the file")]
     Output(#[source] io::Error),
+}
+
+pub(crate) fn damaged(reason: impl Into<String>) -> WorkspaceError {
+    WorkspaceError::Damaged(reason.into())
+}
+
+pub(crate) fn failed<E: Into<io::Error>>(
+    action: &'static str,
+    path: &RelativePath,
+) -> impl FnOnce(E) -> WorkspaceError {
+    move |source| WorkspaceError::Disk { action, path: path.to_path_buf(), source: source.into() }
 }
 
 fn list(paths: &[(PathBuf, u64)], unit: &str) -> String {

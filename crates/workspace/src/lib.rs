@@ -1,87 +1,43 @@
-//! Saves and restores a run's files as content-addressed layers.
-#![allow(unused_variables, clippy::todo)]
+//! Saves and restores a run's files as content-addressed blobs.
+//!
+//! A [`Tracker`] restores a [`Saved`] workspace into a directory, and captures what tools change
+//! there. Contents go into packs, and entries into a chain of index pages. Everything here blocks,
+//! and knows of storage only through [`Blobs`].
+//!
+//! Neither the directory nor the blobs are trusted: no link is followed, and nothing that is read
+//! leads outside the directory or past a limit.
 
+mod browse;
+mod capture;
+mod disk;
 mod error;
+mod index;
+mod limits;
+mod packs;
+mod path;
+mod rebuildable;
+mod remove;
+mod restore;
+mod scan;
+mod tracker;
+mod tree;
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
+use std::io;
 
 use botferry_types::Digest;
+pub use browse::{Entry, Kind, list, read};
 pub use error::WorkspaceError;
+pub use index::Saved;
+pub use limits::{BLOB_BYTES_MAX, DEPTH_MAX, ENTRIES_MAX, NAME_BYTES_MAX, WORKSPACE_BYTES_MAX};
+pub use rebuildable::check_rebuildable;
+pub use remove::remove_tree;
+pub use tracker::Tracker;
 
-pub const BLOB_BYTES_MAX: usize = 16 << 20;
-
+/// Content-addressed storage. Its errors come back unchanged, as [`WorkspaceError::Blobs`].
 pub trait Blobs {
+    /// Stores at most [`BLOB_BYTES_MAX`] bytes durably.
     fn put(&mut self, content: Vec<u8>) -> io::Result<Digest>;
+
+    /// Returns what was put, verified against its digest.
     fn get(&mut self, digest: &Digest) -> io::Result<Vec<u8>>;
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub struct Saved {}
-
-impl Saved {
-    pub fn is_empty(&self) -> bool {
-        todo!()
-    }
-}
-
-pub struct Tracker {}
-
-impl Tracker {
-    pub fn restore(
-        dir: &Path,
-        saved: &Saved,
-        rebuildable: &[String],
-        blobs: &mut dyn Blobs,
-    ) -> Result<Self, WorkspaceError> {
-        todo!()
-    }
-    pub fn left_out(&self) -> &[String] {
-        todo!()
-    }
-    pub fn capture(&mut self, blobs: &mut dyn Blobs) -> Result<Option<Saved>, WorkspaceError> {
-        todo!()
-    }
-    pub fn is_trivially_unchanged(&self) -> bool {
-        todo!()
-    }
-    pub fn check_size(&self) -> Result<(), WorkspaceError> {
-        todo!()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    File,
-    Directory,
-    Symlink,
-    LeftOut,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub path: PathBuf,
-    pub kind: Kind,
-    pub bytes: u64,
-    pub mode: u32,
-    pub sha256: Option<Digest>,
-    pub target: Option<PathBuf>,
-}
-
-pub fn list(saved: &Saved, blobs: &mut dyn Blobs) -> Result<Vec<Entry>, WorkspaceError> {
-    todo!()
-}
-pub fn read(
-    saved: &Saved,
-    path: &Path,
-    blobs: &mut dyn Blobs,
-    out: &mut dyn io::Write,
-) -> Result<(), WorkspaceError> {
-    todo!()
-}
-pub fn remove_tree(path: &Path) -> io::Result<()> {
-    todo!()
 }

@@ -1,0 +1,113 @@
+//! Follows one workspace directory from a restore through its captures.
+
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    Blobs, Saved, WorkspaceError,
+    capture::read_tree,
+    index::{self, Chain},
+    packs::{Locations, Packer},
+    path::RelativePath,
+    rebuildable::Rebuildable,
+    restore::restore,
+    scan::{open_root, scan},
+    tree::{Node, Tree},
+};
+
+/// A running tool can take a permission away again in the middle of a scan.
+const SCANS_MAX: usize = 4;
+
+/// Knows what was last saved of a directory. It holds no descriptor between calls.
+pub struct Tracker {
+    dir: PathBuf,
+    rebuildable: Rebuildable,
+    tree: Tree,
+    locations: Locations,
+    chain: Chain,
+    /// Rebuildable directories that the chain still lists. Their absence alone is no change.
+    absent: Vec<RelativePath>,
+    left_out: Vec<String>,
+}
+
+impl Tracker {
+    /// Fills `dir`, which exists and is empty, with the files of `saved`. After an error it holds
+    /// only some of them, and must not be used.
+    ///
+    /// Each of `rebuildable` is a directory's name, which matches at any depth, or a path from the
+    /// root, which has a `/` before its last name.
+    pub fn restore(
+        dir: &Path,
+        saved: &Saved,
+        rebuildable: &[String],
+        blobs: &mut dyn Blobs,
+    ) -> Result<Self, WorkspaceError> {
+        let rebuildable = Rebuildable::parse(rebuildable)?;
+        let (mut tree, locations, chain) = index::load(saved, blobs)?;
+        let absent = tree.0.extract_if(.., |item| item.node == Node::LeftOut);
+        let absent: Vec<_> = absent.map(|item| item.path).collect();
+        let left_out = absent.iter().map(|path| path.to_path_buf().display().to_string()).collect();
+        if !tree.0.is_empty() {
+            restore(dir, &mut tree, &locations, blobs)?;
+        }
+        Ok(Self { dir: dir.into(), rebuildable, tree, locations, chain, absent, left_out })
+    }
+
+    /// The rebuildable directories that the saved workspace had, and the restore did not bring.
+    pub fn left_out(&self) -> &[String] {
+        &self.left_out
+    }
+
+    /// Saves the directory. `None` if it is as it was at the last `Some`, or at the restore.
+    ///
+    /// After an error the tracker is as it was, and the next capture finds the same changes.
+    pub fn capture(&mut self, blobs: &mut dyn Blobs) -> Result<Option<Saved>, WorkspaceError> {
+        let (tree, packer) = despite_chmod(|| {
+            let mut packer = Packer::new(&self.locations);
+            let tree = read_tree(&self.dir, &self.rebuildable, &self.tree, &mut packer, blobs)?;
+            Ok((tree, packer))
+        })?;
+        let changed = tree.changes_since(&self.tree);
+        if changed.is_empty() {
+            // More files may have settled.
+            self.tree = tree;
+            return Ok(None);
+        }
+        let (locations, written) = packer.finish(&tree, blobs)?;
+        let moved = (tree.0.iter())
+            .filter(|item| item.node.chunks().iter().any(|chunk| written.contains(chunk)))
+            .map(|item| item.path.clone());
+        let stale = changed.into_iter().chain(moved).chain(self.absent.iter().cloned());
+        let saved = self.chain.save(stale, &tree, &locations, blobs)?;
+        (self.tree, self.locations) = (tree, locations);
+        self.absent.clear();
+        Ok(Some(saved))
+    }
+
+    /// Whether the directory was empty and still is. It costs a few system calls whatever the
+    /// directory holds, so an async thread may ask.
+    pub fn is_trivially_unchanged(&self) -> bool {
+        self.tree.0.is_empty()
+            && open_root(&self.dir).is_ok_and(|mut root| root.next_name() == Ok(None))
+    }
+
+    /// Fails if the directory is over a limit, as a capture would. It reads no file.
+    pub fn check_size(&self) -> Result<(), WorkspaceError> {
+        despite_chmod(|| scan(&mut open_root(&self.dir)?, &self.rebuildable)).map(drop)
+    }
+}
+
+fn despite_chmod<T>(
+    mut scan: impl FnMut() -> Result<T, WorkspaceError>,
+) -> Result<T, WorkspaceError> {
+    for _ in 1..SCANS_MAX {
+        match scan() {
+            Err(WorkspaceError::Disk { source, .. })
+                if source.kind() == io::ErrorKind::PermissionDenied => {}
+            outcome => return outcome,
+        }
+    }
+    scan()
+}
