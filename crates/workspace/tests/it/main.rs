@@ -5,5 +5,6 @@ mod damage;
 mod files;
 mod limits;
 mod model;
+mod races;
 mod removal;
 mod support;
