@@ -44,9 +44,10 @@ pub trait Broker: Send + Sync {
     ) -> Result<Box<dyn Subscription>, BrokerError>;
 
     /// Tells all listeners, soon and at most once. Never waits: a notice only saves them a poll.
+    /// A notice holds no newline.
     fn announce(&self, notice: String);
 
-    /// Notices from now on, across reconnections.
+    /// Notices, across reconnections. They flow by the time a following `ping` succeeds.
     fn listen(&self) -> broadcast::Receiver<String>;
 }
 
@@ -73,7 +74,7 @@ pub struct Delivery {
 pub trait Receipt: Send + Sync {
     async fn ack(self: Box<Self>) -> Result<(), BrokerError>;
 
-    /// Returns the message to its queue.
+    /// Returns the message to the front of its queue.
     async fn requeue(self: Box<Self>) -> Result<(), BrokerError>;
 
     /// Copies the message verbatim to the dead-letter queue, with the reason, and then acks it.

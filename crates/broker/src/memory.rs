@@ -1,0 +1,221 @@
+//! The in-process driver. Its messages last as long as the process.
+//!
+//! A message is in exactly one place: its queue, or the unsettled set of one subscription.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use async_trait::async_trait;
+use tokio::sync::{Notify, broadcast};
+
+use crate::{
+    Broker, BrokerError, DEAD_LETTER_QUEUE, Delivery, Message, NOTICES_WAITING_MAX, Receipt,
+    Subscription,
+};
+
+/// Clones share their queues and notices.
+#[derive(Clone)]
+pub struct MemoryBroker {
+    queues: Arc<Queues>,
+    notices: broadcast::Sender<String>,
+}
+
+impl Default for MemoryBroker {
+    fn default() -> Self {
+        Self { queues: Arc::default(), notices: broadcast::Sender::new(NOTICES_WAITING_MAX) }
+    }
+}
+
+#[derive(Default)]
+struct Queues {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    ready: HashMap<String, VecDeque<Message>>,
+    /// By subscription and queue, then in the order of delivery.
+    unsettled: HashMap<Holder, BTreeMap<u64, Message>>,
+    last_id: u64,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Holder {
+    subscription: u64,
+    queue: String,
+}
+
+impl Queues {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Applies a change that may let a waiting subscription continue.
+    fn change<T>(&self, apply: impl FnOnce(&mut State) -> T) -> T {
+        let outcome = apply(&mut self.lock());
+        self.changed.notify_waiters();
+        outcome
+    }
+}
+
+impl State {
+    fn new_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    fn queue(&mut self, name: &str) -> &mut VecDeque<Message> {
+        self.ready.entry(name.to_owned()).or_default()
+    }
+
+    fn deliver(&mut self, holder: &Holder, prefetch: usize) -> Option<(u64, Message)> {
+        let tag = self.new_id();
+        let unsettled = self.unsettled.get_mut(holder).filter(|held| held.len() < prefetch)?;
+        let message = self.ready.get_mut(&holder.queue)?.pop_front()?;
+        unsettled.insert(tag, message.clone());
+        Some((tag, message))
+    }
+}
+
+#[async_trait]
+impl Broker for MemoryBroker {
+    async fn ping(&self) -> Result<(), BrokerError> {
+        Ok(())
+    }
+
+    async fn publish(&self, queue: &str, message: Message) -> Result<(), BrokerError> {
+        self.queues.change(|state| state.queue(queue).push_back(message));
+        Ok(())
+    }
+
+    async fn depth(&self, queue: &str) -> Result<u64, BrokerError> {
+        Ok(self.queues.lock().queue(queue).len() as u64)
+    }
+
+    async fn subscribe(
+        &self,
+        queues: &[String],
+        prefetch: u16,
+    ) -> Result<Box<dyn Subscription>, BrokerError> {
+        let mut state = self.queues.lock();
+        let subscription = state.new_id();
+        let holders: VecDeque<_> =
+            queues.iter().map(|queue| Holder { subscription, queue: queue.clone() }).collect();
+        state.unsettled.extend(holders.iter().map(|holder| (holder.clone(), BTreeMap::new())));
+        Ok(Box::new(MemorySubscription {
+            queues: self.queues.clone(),
+            holders,
+            prefetch: prefetch.max(1).into(),
+            paused: false,
+        }))
+    }
+
+    fn announce(&self, notice: String) {
+        // It fails only when nobody listens.
+        let _ = self.notices.send(notice);
+    }
+
+    fn listen(&self) -> broadcast::Receiver<String> {
+        self.notices.subscribe()
+    }
+}
+
+/// Takes a message only when `next` asks, so a pause has nothing to give back.
+struct MemorySubscription {
+    queues: Arc<Queues>,
+    holders: VecDeque<Holder>,
+    prefetch: usize,
+    paused: bool,
+}
+
+impl MemorySubscription {
+    fn try_next(&mut self) -> Option<Delivery> {
+        if self.paused {
+            return None;
+        }
+        let mut state = self.queues.lock();
+        (0..self.holders.len()).find_map(|_| {
+            // Queues take turns, so that a busy one starves no other.
+            self.holders.rotate_left(1);
+            let holder = self.holders.back()?;
+            let (tag, message) = state.deliver(holder, self.prefetch)?;
+            let receipt =
+                MemoryReceipt { queues: self.queues.clone(), holder: holder.clone(), tag };
+            Some(Delivery { message, receipt: Box::new(receipt) })
+        })
+    }
+}
+
+#[async_trait]
+impl Subscription for MemorySubscription {
+    async fn next(&mut self) -> Result<Delivery, BrokerError> {
+        let queues = self.queues.clone();
+        loop {
+            // Made before the look, so that a change between the two still wakes it.
+            let changed = queues.changed.notified();
+            if let Some(delivery) = self.try_next() {
+                return Ok(delivery);
+            }
+            changed.await;
+        }
+    }
+
+    async fn pause(&mut self) -> Result<(), BrokerError> {
+        self.paused = true;
+        Ok(())
+    }
+
+    async fn resume(&mut self) -> Result<(), BrokerError> {
+        self.paused = false;
+        Ok(())
+    }
+}
+
+impl Drop for MemorySubscription {
+    fn drop(&mut self) {
+        self.queues.change(|state| {
+            for holder in &self.holders {
+                let unsettled = state.unsettled.remove(holder).unwrap_or_default();
+                for message in unsettled.into_values().rev() {
+                    state.queue(&holder.queue).push_front(message);
+                }
+            }
+        });
+    }
+}
+
+struct MemoryReceipt {
+    queues: Arc<Queues>,
+    holder: Holder,
+    tag: u64,
+}
+
+impl MemoryReceipt {
+    fn settle(&self, place: impl FnOnce(&mut State, Message)) -> Result<(), BrokerError> {
+        self.queues.change(|state| {
+            let held = state.unsettled.get_mut(&self.holder);
+            let message = held
+                .and_then(|held| held.remove(&self.tag))
+                .ok_or_else(|| BrokerError::Unavailable("the subscription has ended".into()))?;
+            place(state, message);
+            Ok(())
+        })
+    }
+}
+
+#[async_trait]
+impl Receipt for MemoryReceipt {
+    async fn ack(self: Box<Self>) -> Result<(), BrokerError> {
+        self.settle(|_, _| {})
+    }
+
+    async fn requeue(self: Box<Self>) -> Result<(), BrokerError> {
+        self.settle(|state, message| state.queue(&self.holder.queue).push_front(message))
+    }
+
+    async fn dead_letter(self: Box<Self>, _reason: &str) -> Result<(), BrokerError> {
+        // Only RabbitMQ's own tools read the reason, and they cannot see these queues.
+        self.settle(|state, message| state.queue(DEAD_LETTER_QUEUE).push_back(message))
+    }
+}
