@@ -1,6 +1,23 @@
 //! Puts values into shell text so that they stay data.
+//!
+//! No value is ever written into the author's text. Each is assigned to a variable ahead of it
+//! (`prelude`), and the text gets an expansion of that variable, quoted to suit the place where the
+//! reference stood (`scan`). A shell does not parse what an expansion yields, so a misjudged quote
+//! can garble a value but cannot run it. The exceptions are the places where bash evaluates text a
+//! second time, such as arithmetic: a value that stands in one must pass a `guard`.
+
+mod direct;
+mod guard;
+mod prelude;
+mod reference;
+mod scan;
 
 use std::borrow::Cow;
+
+pub use direct::DIRECT_BYTES_MAX;
+pub use scan::NESTING_MAX;
+
+use reference::Reference;
 
 /// Where the text comes from, which decides the shell and the form that values take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,9 +48,11 @@ pub enum Piece<'a> {
 /// What to execute.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Rendered {
-    /// A program and its arguments; no shell is needed.
+    /// A program and its arguments, which bash would only look up and start. If it cannot be
+    /// started, `bash -c '"$@"' bash ARGV...` gives bash's own answer: status 126 or 127, or a
+    /// run of a script that has no `#!` line.
     Direct(Vec<String>),
-    /// Text to write to a file, for `bash FILE` or `sh FILE`.
+    /// Text to write to a file, for `bash FILE` or `sh FILE`. Lines keep their numbers.
     Shell(String),
 }
 
@@ -52,11 +71,27 @@ pub struct Unsafe {
 }
 
 /// Turns pieces into something to execute in which every value is inert.
-pub fn render(_site: Site, _pieces: &[Piece]) -> Result<Rendered, Unsafe> {
-    unimplemented!()
+pub fn render(site: Site, pieces: &[Piece]) -> Result<Rendered, Unsafe> {
+    if site == Site::Command
+        && let Some(argv) = direct::argv(pieces)
+    {
+        return Ok(Rendered::Direct(argv));
+    }
+    let references = Reference::all(site, pieces);
+    let scanned = scan::scan(site, pieces, &references)?;
+    let mut text = prelude::write(site, &references, &scanned.slots)?;
+    text.push_str(&scanned.body);
+    Ok(Rendered::Shell(text))
 }
 
 /// Finds the references that stand where no value could be safe. The values are not looked at.
-pub fn check(_site: Site, _pieces: &[Piece]) -> Vec<Unsafe> {
-    Vec::new()
+pub fn check(site: Site, pieces: &[Piece]) -> Vec<Unsafe> {
+    let references = Reference::all(site, pieces);
+    match scan::scan(site, pieces, &references) {
+        Ok(scanned) => (references.iter().zip(&scanned.slots))
+            .filter(|(_, slot)| slot.guard.admits_nothing())
+            .map(|(reference, slot)| slot.guard.refuse(reference))
+            .collect(),
+        Err(too_deep) => vec![too_deep],
+    }
 }
