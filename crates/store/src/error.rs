@@ -16,3 +16,16 @@ pub enum StoreError {
     #[error("{store} cannot be used: {reason}")]
     Unusable { store: &'static str, reason: String },
 }
+
+impl StoreError {
+    pub(crate) fn unavailable(
+        store: &'static str,
+        cause: impl Into<Box<dyn Error + Send + Sync>>,
+    ) -> Self {
+        Self::Unavailable { store, cause: cause.into() }
+    }
+
+    pub(crate) fn unusable(store: &'static str, reason: impl ToString) -> Self {
+        Self::Unusable { store, reason: reason.to_string() }
+    }
+}

@@ -4,6 +4,8 @@
 
 mod blobs;
 mod error;
+mod files;
+mod limits;
 mod runs;
 
 pub use blobs::*;

@@ -1,9 +1,13 @@
 //! The blob store: immutable objects under content keys.
 
+mod directory;
+mod s3;
+
 use async_trait::async_trait;
 use botferry_types::{Digest, Tenant};
 use bytes::Bytes;
 
+pub use self::{directory::DirectoryBlobs, s3::S3Blobs};
 use crate::StoreError;
 
 /// Above a full collection that does not compress, with its tar headers.

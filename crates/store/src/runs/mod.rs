@@ -1,11 +1,19 @@
 //! The run store: runs, their journals, runners' leases and the last use of each blob.
 
+mod mongo;
+mod rules;
+mod sqlite;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
 use botferry_types::{Digest, PoolName, RunId, RunKey, RunnerId, Tenant};
 
+pub use self::{mongo::MongoRuns, sqlite::SqliteRuns};
 use crate::StoreError;
+
+/// The text of one row or segment. Leaves room for the other fields in MongoDB's 16 MiB.
+pub const RECORD_BYTES_MAX: usize = 15 << 20;
 
 /// One run as stored. `summary` and `body` are opaque; the other fields serve queries.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,0 +1,135 @@
+//! The blob store in a local directory.
+//!
+//! An object gets its name only once its bytes are on disk, so a name always means a whole object.
+//! A missing root is an outage, as a missing bucket is: it says nothing about any key.
+
+use std::{
+    fs::{self, File},
+    io::{self, Read, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use botferry_types::{Digest, Tenant};
+use bytes::Bytes;
+use tempfile::NamedTempFile;
+
+use super::{BLOB_STORED_BYTES_MAX, BlobStore, Fetched, Put, blob_key};
+use crate::{
+    StoreError,
+    files::{create_private_directory, sync_directory},
+    limits::check_size,
+};
+
+const STORE: &str = "the blob directory";
+
+pub struct DirectoryBlobs {
+    root: Arc<Path>,
+}
+
+impl DirectoryBlobs {
+    /// Touches no file: [`BlobStore::prepare`] creates the directory.
+    pub fn open(path: &Path) -> Result<Self, StoreError> {
+        let root = std::path::absolute(path).map_err(|error| StoreError::unusable(STORE, error))?;
+        Ok(Self { root: root.into() })
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let root = self.root.clone();
+        let done = tokio::task::spawn_blocking(move || work(&root)).await;
+        done.unwrap_or_else(|error| Err(error.into())).map_err(|error| {
+            StoreError::unavailable(STORE, format!("{}: {error}", self.root.display()))
+        })
+    }
+
+    /// Writes `stored` to a temporary file, which `publish` moves to the key's path.
+    async fn write<T: Send + 'static>(
+        &self,
+        key: String,
+        stored: Bytes,
+        publish: fn(NamedTempFile, PathBuf) -> io::Result<T>,
+    ) -> Result<T, StoreError> {
+        check_size(STORE, "a blob", stored.len(), BLOB_STORED_BYTES_MAX)?;
+        self.blocking(move |root| {
+            check_root(root)?;
+            let path = root.join(key);
+            let directory = path.parent().unwrap_or(root);
+            create_private_directory(directory)?;
+            let mut file = NamedTempFile::new_in(directory)?;
+            file.write_all(&stored)?;
+            file.as_file().sync_all()?;
+            let published = publish(file, path.clone())?;
+            // Also when the key was taken: its writer may not have got this far yet.
+            sync_directory(directory)?;
+            Ok(published)
+        })
+        .await
+    }
+}
+
+fn check_root(root: &Path) -> io::Result<()> {
+    if fs::metadata(root)?.is_dir() { Ok(()) } else { Err(io::ErrorKind::NotADirectory.into()) }
+}
+
+#[async_trait]
+impl BlobStore for DirectoryBlobs {
+    async fn prepare(&self) -> Result<(), StoreError> {
+        self.blocking(create_private_directory).await
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        self.blocking(check_root).await
+    }
+
+    async fn put(
+        &self,
+        tenant: &Tenant,
+        digest: &Digest,
+        stored: Bytes,
+    ) -> Result<Put, StoreError> {
+        self.write(blob_key(tenant, digest), stored, |file, path| {
+            match file.persist_noclobber(path).map_err(io::Error::from) {
+                Ok(_) => Ok(Put::Created),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(Put::Existed),
+                Err(error) => Err(error),
+            }
+        })
+        .await
+    }
+
+    async fn repair(
+        &self,
+        tenant: &Tenant,
+        digest: &Digest,
+        stored: Bytes,
+    ) -> Result<(), StoreError> {
+        self.write(blob_key(tenant, digest), stored, |file, path| {
+            file.persist(path).map(drop).map_err(io::Error::from)
+        })
+        .await
+    }
+
+    async fn get(&self, tenant: &Tenant, digest: &Digest) -> Result<Fetched, StoreError> {
+        let key = blob_key(tenant, digest);
+        self.blocking(move |root| {
+            let file = match File::open(root.join(key)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    return check_root(root).map(|()| Fetched::Missing);
+                }
+                opened => opened?,
+            };
+            let length = file.metadata()?.len();
+            if length > BLOB_STORED_BYTES_MAX as u64 {
+                return Ok(Fetched::Oversized);
+            }
+            let mut stored = Vec::with_capacity(length as usize);
+            file.take(length).read_to_end(&mut stored)?;
+            Ok(Fetched::Found(stored.into()))
+        })
+        .await
+    }
+}

@@ -1,0 +1,246 @@
+//! The collections, their indexes and their documents.
+
+use botferry_types::{Digest, PoolName, RunId, RunKey, RunnerId, Tenant};
+use mongodb::{
+    IndexModel,
+    bson::{Document, RawDocument, deserialize_from_slice, doc},
+    options::IndexOptions,
+};
+use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
+
+use super::errors::STORE;
+use crate::{
+    Dispatch, Outbox, RunRow, Segment, StoreError,
+    limits::signed,
+    runs::rules::{FORMAT, age, check_format},
+};
+
+pub(super) const META: &str = "meta";
+pub(super) const RUNS: &str = "runs";
+pub(super) const SEGMENTS: &str = "segments";
+pub(super) const LEASES: &str = "leases";
+pub(super) const BLOBS: &str = "blobs";
+
+// Each query names its index: the planner could prefer `_id`, which also gives the order.
+pub(super) const BY_ID: &str = "_id_";
+pub(super) const BY_STATUS: &str = "by_status";
+pub(super) const BY_BOT: &str = "by_bot";
+pub(super) const BY_BOT_AND_STATUS: &str = "by_bot_and_status";
+pub(super) const BY_IDEMPOTENCY_KEY: &str = "by_idempotency_key";
+pub(super) const BY_OWNER: &str = "by_owner";
+pub(super) const UNCONFIRMED: &str = "unconfirmed";
+pub(super) const CONFIRMED: &str = "confirmed";
+pub(super) const OWING: &str = "owing";
+
+pub(super) fn run_indexes() -> [IndexModel; 8] {
+    let index = |name: &str, keys, only: Option<Document>| {
+        let options = IndexOptions::builder()
+            .name(name.to_owned())
+            .unique((name == BY_IDEMPOTENCY_KEY).then_some(true))
+            .partial_filter_expression(only);
+        IndexModel::builder().keys(keys).options(options.build()).build()
+    };
+    let having = |field: &str| Some(doc! {field: {"$exists": true}});
+    [
+        index(BY_STATUS, doc! {"status": 1, "_id": 1}, None),
+        index(BY_BOT, doc! {"bot": 1, "_id": 1}, None),
+        index(BY_BOT_AND_STATUS, doc! {"bot": 1, "status": 1, "_id": 1}, None),
+        index(
+            BY_IDEMPOTENCY_KEY,
+            doc! {"idempotency_key": 1, "tenant": 1},
+            having("idempotency_key"),
+        ),
+        index(BY_OWNER, doc! {"owner": 1}, having("owner")),
+        index(UNCONFIRMED, doc! {"confirmed": 1, "run_id": 1}, Some(doc! {"confirmed": false})),
+        index(
+            CONFIRMED,
+            doc! {"confirmed": 1, "pool": 1, "run_id": 1},
+            Some(doc! {"confirmed": true}),
+        ),
+        index(OWING, doc! {"owes": 1, "run_id": 1}, Some(doc! {"owes": true})),
+    ]
+}
+
+pub(super) fn lease_index() -> IndexModel {
+    IndexModel::builder().keys(doc! {"expires_at": 1}).build()
+}
+
+/// The first text after all that start with `PARENT/`: `0` follows `/`.
+pub(super) fn end_of(parent: impl std::fmt::Display) -> String {
+    format!("{parent}0")
+}
+
+/// Padded, so that a run's segments sort by `last`.
+pub(super) fn segment_id(key: &RunKey, last: u64, first: u64) -> String {
+    format!("{key}/{last:020}/{first:020}")
+}
+
+pub(super) fn blob_id(tenant: &Tenant, digest: &Digest) -> String {
+    format!("{tenant}/{digest}")
+}
+
+/// Absent fields keep a run out of the partial indexes.
+pub(super) fn run_document(row: RunRow) -> Result<Document, StoreError> {
+    let mut document = doc! {
+        "_id": row.key.to_string(),
+        "format": FORMAT,
+        "tenant": row.key.tenant.as_str(),
+        "run_id": row.key.run_id.as_str(),
+        "revision": signed(STORE, row.revision)?,
+        "status": row.status,
+        "bot": row.bot,
+        "has_request": row.has_request,
+        "owes": row.owes,
+    };
+    if let Some(idempotency_key) = row.idempotency_key {
+        document.insert("idempotency_key", idempotency_key);
+    }
+    if let Some(outbox) = row.outbox {
+        document.insert("pool", outbox.pool.as_str());
+        document.insert("dispatch", signed(STORE, outbox.dispatch)?);
+        document.insert("confirmed", false);
+    }
+    if let Some(owner) = row.owner {
+        document.insert("owner", owner.as_str());
+    }
+    document.insert("summary", row.summary);
+    document.insert("body", row.body);
+    Ok(document)
+}
+
+pub(super) fn segment_document(key: &RunKey, segment: Segment) -> Result<Document, StoreError> {
+    Ok(doc! {
+        "_id": segment_id(key, segment.last, segment.first),
+        "format": FORMAT,
+        "tenant": key.tenant.as_str(),
+        "first": signed(STORE, segment.first)?,
+        "last": signed(STORE, segment.last)?,
+        "body": segment.body,
+    })
+}
+
+/// Looks at the format first, since a newer one explains whatever else is wrong.
+pub(super) fn decode<T: DeserializeOwned>(document: &RawDocument) -> Result<T, StoreError> {
+    if let Ok(format) = document.get_i32("format") {
+        check_format(STORE, format)?;
+    }
+    deserialize_from_slice(document.as_bytes()).map_err(|error| {
+        let id = document.get_str("_id").unwrap_or_default();
+        StoreError::unusable(STORE, format!("the document {id:?} is malformed: {error}"))
+    })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StoredRun {
+    _id: IgnoredAny,
+    #[serde(rename = "format")]
+    _format: i32,
+    tenant: Tenant,
+    run_id: RunId,
+    revision: u64,
+    status: String,
+    bot: String,
+    has_request: bool,
+    owes: bool,
+    idempotency_key: Option<String>,
+    pool: Option<PoolName>,
+    dispatch: Option<u64>,
+    #[serde(rename = "confirmed")]
+    _confirmed: Option<bool>,
+    owner: Option<RunnerId>,
+    summary: String,
+    body: String,
+}
+
+impl From<StoredRun> for RunRow {
+    fn from(run: StoredRun) -> Self {
+        Self {
+            key: RunKey { tenant: run.tenant, run_id: run.run_id },
+            revision: run.revision,
+            status: run.status,
+            bot: run.bot,
+            idempotency_key: run.idempotency_key,
+            outbox: run.pool.zip(run.dispatch).map(|(pool, dispatch)| Outbox { pool, dispatch }),
+            owner: run.owner,
+            has_request: run.has_request,
+            owes: run.owes,
+            summary: run.summary,
+            body: run.body,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct StoredSegment {
+    _id: IgnoredAny,
+    #[serde(rename = "format")]
+    _format: i32,
+    #[serde(rename = "tenant")]
+    _tenant: IgnoredAny,
+    first: u64,
+    last: u64,
+    body: String,
+}
+
+impl From<StoredSegment> for Segment {
+    fn from(StoredSegment { first, last, body, .. }: StoredSegment) -> Self {
+        Self { first, last, body }
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct Listed {
+    pub run_id: RunId,
+    pub summary: String,
+}
+
+/// What upkeep needs of a run. It leaves the format out, so one bad run cannot block the others.
+#[derive(Deserialize)]
+pub(super) struct Marks {
+    tenant: Tenant,
+    run_id: RunId,
+    #[serde(default)]
+    dispatch: u64,
+    pub has_request: bool,
+}
+
+impl Marks {
+    pub(super) fn projection() -> Document {
+        doc! {"tenant": 1, "run_id": 1, "dispatch": 1, "has_request": 1}
+    }
+
+    pub(super) fn key(&self) -> RunKey {
+        RunKey::new(&self.tenant, &self.run_id)
+    }
+
+    pub(super) fn dispatch(&self) -> Dispatch {
+        Dispatch { key: self.key(), dispatch: self.dispatch }
+    }
+}
+
+/// The number of runs with one value of a field.
+#[derive(Deserialize)]
+pub(super) struct Group<T> {
+    #[serde(rename = "_id")]
+    pub value: T,
+    pub count: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Lease {
+    pub ended: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct BlobAge {
+    digest: Digest,
+    age: i64,
+}
+
+impl From<BlobAge> for (Digest, std::time::Duration) {
+    fn from(blob: BlobAge) -> Self {
+        (blob.digest, age(blob.age))
+    }
+}

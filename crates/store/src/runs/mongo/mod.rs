@@ -1,0 +1,317 @@
+//! The run store in MongoDB 8.0 or later.
+//!
+//! Writes are majority and journaled, and reads are majority reads from the primary. Concurrent
+//! writes share a `bulkWrite`, and concurrent reads by id share a query. Leases go on their own, so
+//! that a backlog of writes cannot make one lapse.
+
+mod batcher;
+mod bulk;
+mod connect;
+mod documents;
+mod errors;
+mod reads;
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use botferry_types::{Digest, PoolName, RunId, RunKey, RunnerId, Tenant};
+use futures::future::try_join_all;
+use mongodb::{
+    Database,
+    bson::{Document, doc},
+    options::{
+        InsertOneModel, ReplaceOneModel, ReturnDocument, UpdateModifications, UpdateOneModel,
+        WriteModel,
+    },
+};
+
+use self::{
+    batcher::{BATCH_REQUESTS_MAX, Batcher},
+    bulk::Outcome,
+    documents::*,
+    errors::{STORE, ask, store_error},
+    reads::{Raw, all, find, first, groups},
+};
+use super::{
+    Dispatch, RunQuery, RunRow, RunStore, Segment, Written,
+    rules::{FORMAT, LAPSED_LEASE_KEPT, distinct, millis, row_bytes, segment_bytes},
+};
+use crate::{StoreError, limits::signed};
+
+pub struct MongoRuns {
+    database: Database,
+    runs: Raw,
+    segments: Raw,
+    leases: Raw,
+    blobs: Raw,
+    writes: Batcher<WriteModel, bulk::Reply>,
+    gets: Batcher<String, reads::Found>,
+}
+
+impl MongoRuns {
+    /// The database is the URL's path. Waits for no server, so it succeeds during an outage.
+    pub async fn open(url: &str) -> Result<Self, StoreError> {
+        let database = connect::database(url).await?;
+        let (client, runs) = (database.client().clone(), database.collection(RUNS));
+        Ok(Self {
+            runs: runs.clone(),
+            segments: database.collection(SEGMENTS),
+            leases: database.collection(LEASES),
+            blobs: database.collection(BLOBS),
+            writes: Batcher::start(move |models| bulk::write(client.clone(), models)),
+            gets: Batcher::start(move |ids| reads::runs_by_id(runs.clone(), ids)),
+            database,
+        })
+    }
+
+    async fn write(&self, model: impl Into<WriteModel>, bytes: usize) -> bulk::Reply {
+        self.writes.call(model.into(), bytes).await.map_err(store_error)?
+    }
+
+    async fn add(&self, to: &Raw, document: Document, bytes: usize) -> bulk::Reply {
+        let model = InsertOneModel::builder().namespace(to.namespace()).document(document);
+        self.write(model.build(), bytes).await
+    }
+
+    /// A batch at a time, so that a long list neither times out nor holds up other callers.
+    async fn update_each(&self, updates: Vec<UpdateOneModel>) -> Result<(), StoreError> {
+        for batch in updates.chunks(BATCH_REQUESTS_MAX) {
+            try_join_all(batch.iter().map(|update| self.write(update.clone(), 0))).await?;
+        }
+        Ok(())
+    }
+
+    async fn oldest(
+        &self,
+        index: &str,
+        filter: Document,
+        limit: usize,
+    ) -> Result<Vec<Marks>, StoreError> {
+        let query = find(&self.runs, index, filter).projection(Marks::projection());
+        first(query.sort(doc! {"run_id": 1}), limit).await
+    }
+}
+
+fn update(of: &Raw, filter: Document, change: impl Into<UpdateModifications>) -> UpdateOneModel {
+    UpdateOneModel::builder().namespace(of.namespace()).filter(filter).update(change).build()
+}
+
+/// The server itself retries an upsert that loses a race, if its filter is the id alone.
+fn upsert(of: &Raw, id: String, change: impl Into<UpdateModifications>) -> UpdateOneModel {
+    let mut model = update(of, doc! {"_id": id}, change);
+    model.upsert = Some(true);
+    model
+}
+
+fn key_taken() -> StoreError {
+    StoreError::unusable(STORE, "another run holds this run's idempotency key")
+}
+
+fn from_now(term: Duration) -> Document {
+    doc! {"$add": ["$$NOW", millis(term)]}
+}
+
+#[async_trait]
+impl RunStore for MongoRuns {
+    async fn prepare(&self) -> Result<(), StoreError> {
+        // Being a `bulkWrite`, this also refuses a server older than 8.0.
+        let meta = self.database.collection(META);
+        self.add(&meta, doc! {"_id": "store", "format": FORMAT}, 0).await?;
+        all::<serde::de::IgnoredAny>(find(&meta, BY_ID, doc! {"_id": "store"})).await?;
+        ask(self.runs.create_indexes(run_indexes())).await?;
+        ask(self.leases.create_index(lease_index())).await.map(drop)
+    }
+
+    async fn ping(&self) -> Result<(), StoreError> {
+        // The `ping` command would pass without the right to read.
+        self.gets.call(String::new(), 0).await.map_err(store_error)?.map(drop)
+    }
+
+    async fn insert(&self, row: RunRow) -> Result<Written, StoreError> {
+        let bytes = row_bytes(STORE, &row)?;
+        let outcome = self.add(&self.runs, run_document(row)?, bytes).await?;
+        Ok(Written::applied_if(outcome == Outcome::Done))
+    }
+
+    async fn replace(&self, row: RunRow) -> Result<Written, StoreError> {
+        let bytes = row_bytes(STORE, &row)?;
+        let model = ReplaceOneModel::builder()
+            .namespace(self.runs.namespace())
+            .filter(doc! {"_id": row.key.to_string(), "revision": signed(STORE, row.revision)? - 1})
+            .replacement(run_document(row)?);
+        match self.write(model.build(), bytes).await? {
+            Outcome::Duplicate => Err(key_taken()),
+            outcome => Ok(Written::applied_if(outcome == Outcome::Done)),
+        }
+    }
+
+    async fn project(&self, row: RunRow) -> Result<(), StoreError> {
+        let (id, bytes) = (row.key.to_string(), row_bytes(STORE, &row)?);
+        let is_stale = doc! {"$gte": ["$revision", signed(STORE, row.revision)?]};
+        let newest = doc! {"$cond": [is_stale, "$$ROOT", {"$literal": run_document(row)?}]};
+        let model = upsert(&self.runs, id, vec![doc! {"$replaceWith": newest}]);
+        match self.write(model, bytes).await? {
+            Outcome::Duplicate => Err(key_taken()),
+            Outcome::Done | Outcome::Unmatched => Ok(()),
+        }
+    }
+
+    async fn get(&self, key: &RunKey) -> Result<Option<RunRow>, StoreError> {
+        self.gets.call(key.to_string(), 0).await.map_err(store_error)?
+    }
+
+    async fn get_by_idempotency_key(
+        &self,
+        tenant: &Tenant,
+        idempotency_key: &str,
+    ) -> Result<Option<RunRow>, StoreError> {
+        let filter = doc! {"idempotency_key": idempotency_key, "tenant": tenant.as_str()};
+        let mut found = first::<StoredRun>(find(&self.runs, BY_IDEMPOTENCY_KEY, filter), 1).await?;
+        Ok(found.pop().map(RunRow::from))
+    }
+
+    async fn list(
+        &self,
+        tenant: &Tenant,
+        query: &RunQuery,
+    ) -> Result<Vec<(RunId, String)>, StoreError> {
+        let end = match &query.before {
+            Some(before) => RunKey::new(tenant, before).to_string(),
+            None => end_of(tenant),
+        };
+        let (index, mut filter) = match (&query.bot, &query.status) {
+            (None, None) => (BY_ID, doc! {}),
+            (None, Some(status)) => (BY_STATUS, doc! {"status": status}),
+            (Some(bot), None) => (BY_BOT, doc! {"bot": bot}),
+            (Some(bot), Some(status)) => (BY_BOT_AND_STATUS, doc! {"bot": bot, "status": status}),
+        };
+        filter.insert("_id", doc! {"$gt": format!("{tenant}/"), "$lt": end});
+        let page = find(&self.runs, index, filter)
+            .projection(doc! {"format": 1, "run_id": 1, "summary": 1})
+            .sort(doc! {"_id": -1});
+        let page = first::<Listed>(page, query.limit).await?;
+        Ok(page.into_iter().map(|run| (run.run_id, run.summary)).collect())
+    }
+
+    async fn put_segment(&self, key: &RunKey, segment: Segment) -> Result<(), StoreError> {
+        let bytes = segment_bytes(STORE, &segment)?;
+        self.add(&self.segments, segment_document(key, segment)?, bytes).await.map(drop)
+    }
+
+    async fn segment_reaching(
+        &self,
+        key: &RunKey,
+        sequence: u64,
+    ) -> Result<Option<Segment>, StoreError> {
+        let filter = doc! {"_id": {"$gte": segment_id(key, sequence, 0), "$lt": end_of(key)}};
+        let query = find(&self.segments, BY_ID, filter).sort(doc! {"_id": 1});
+        Ok(first::<StoredSegment>(query, 1).await?.pop().map(Segment::from))
+    }
+
+    async fn confirm(&self, dispatches: &[Dispatch]) -> Result<(), StoreError> {
+        let confirmation = |Dispatch { key, dispatch }: &Dispatch| {
+            let filter = doc! {"_id": key.to_string(), "dispatch": signed(STORE, *dispatch)?};
+            Ok(update(&self.runs, filter, doc! {"$set": {"confirmed": true}}))
+        };
+        self.update_each(dispatches.iter().map(confirmation).collect::<Result<_, _>>()?).await
+    }
+
+    async fn unconfirmed(&self, limit: usize) -> Result<Vec<Dispatch>, StoreError> {
+        let runs = self.oldest(UNCONFIRMED, doc! {"confirmed": false}, limit).await?;
+        Ok(runs.iter().map(Marks::dispatch).collect())
+    }
+
+    async fn confirmed_counts(&self) -> Result<Vec<(PoolName, u64)>, StoreError> {
+        let pools = groups(&self.runs, CONFIRMED, doc! {"confirmed": true}, "pool").await?;
+        Ok(pools.into_iter().map(|pool| (pool.value, pool.count)).collect())
+    }
+
+    async fn confirmed(&self, pool: &PoolName, limit: usize) -> Result<Vec<Dispatch>, StoreError> {
+        let filter = doc! {"confirmed": true, "pool": pool.as_str()};
+        Ok(self.oldest(CONFIRMED, filter, limit).await?.iter().map(Marks::dispatch).collect())
+    }
+
+    async fn owing(&self, limit: usize) -> Result<Vec<RunKey>, StoreError> {
+        Ok(self.oldest(OWING, doc! {"owes": true}, limit).await?.iter().map(Marks::key).collect())
+    }
+
+    async fn settle(&self, key: &RunKey, revision: u64) -> Result<(), StoreError> {
+        let filter = doc! {"_id": key.to_string(), "revision": signed(STORE, revision)?};
+        self.write(update(&self.runs, filter, doc! {"$set": {"owes": false}}), 0).await.map(drop)
+    }
+
+    async fn owned_by(&self, owner: &RunnerId) -> Result<Vec<(RunKey, bool)>, StoreError> {
+        let query = find(&self.runs, BY_OWNER, doc! {"owner": owner.as_str()});
+        let runs = all::<Marks>(query.projection(Marks::projection())).await?;
+        Ok(runs.iter().map(|run| (run.key(), run.has_request)).collect())
+    }
+
+    async fn owners(&self) -> Result<Vec<RunnerId>, StoreError> {
+        let owners = groups(&self.runs, BY_OWNER, doc! {"owner": {"$gt": ""}}, "owner").await?;
+        Ok(owners.into_iter().map(|owner| owner.value).collect())
+    }
+
+    async fn open_lease(&self, runner: &RunnerId, term: Duration) -> Result<(), StoreError> {
+        let long_ago = doc! {"$subtract": ["$$NOW", millis(LAPSED_LEASE_KEPT)]};
+        ask(self.leases.delete_many(doc! {"$expr": {"$lt": ["$expires_at", long_ago]}})).await?;
+        let fresh = doc! {"format": FORMAT, "expires_at": from_now(term), "ended": false};
+        let unless_stored = vec![doc! {"$replaceWith": {"$mergeObjects": [fresh, "$$ROOT"]}}];
+        let open = self.leases.update_one(doc! {"_id": runner.as_str()}, unless_stored);
+        ask(open.upsert(true)).await.map(drop)
+    }
+
+    async fn renew_lease(&self, runner: &RunnerId, term: Duration) -> Result<Written, StoreError> {
+        let unexpired = doc! {"$gt": ["$expires_at", "$$NOW"]};
+        let live = doc! {"_id": runner.as_str(), "ended": false, "$expr": unexpired};
+        let extend = vec![doc! {"$set": {"expires_at": from_now(term)}}];
+        let renewed = ask(self.leases.update_one(live, extend)).await?;
+        Ok(Written::applied_if(renewed.matched_count == 1))
+    }
+
+    async fn close_lease(&self, runner: &RunnerId) -> Result<(), StoreError> {
+        let end = doc! {"$set": {"ended": true}};
+        ask(self.leases.update_one(doc! {"_id": runner.as_str()}, end)).await.map(drop)
+    }
+
+    async fn lease_is_live(&self, runner: &RunnerId) -> Result<bool, StoreError> {
+        // A lapse is written down. A plain read could miss a renewal that is still replicating, and
+        // a new primary's clock may be behind: either would bring a lapsed lease back.
+        let ended = doc! {"$or": ["$ended", {"$lte": ["$expires_at", "$$NOW"]}]};
+        let judge = vec![doc! {"$set": {"ended": ended}}];
+        let judged = self.leases.find_one_and_update(doc! {"_id": runner.as_str()}, judge);
+        match ask(judged.return_document(ReturnDocument::After)).await? {
+            Some(lease) => Ok(!decode::<Lease>(&lease)?.ended),
+            None => Ok(false),
+        }
+    }
+
+    async fn touch_blobs(&self, tenant: &Tenant, digests: &[Digest]) -> Result<(), StoreError> {
+        let touch = |digest: &Digest| {
+            let record =
+                doc! {"format": FORMAT, "tenant": tenant.as_str(), "digest": digest.to_string()};
+            let change = doc! {"$setOnInsert": record, "$currentDate": {"used_at": true}};
+            upsert(&self.blobs, blob_id(tenant, digest), change)
+        };
+        self.update_each(digests.iter().map(touch).collect()).await
+    }
+
+    async fn blob_ages(
+        &self,
+        tenant: &Tenant,
+        digests: &[Digest],
+    ) -> Result<Vec<(Digest, Duration)>, StoreError> {
+        let mut ages = Vec::new();
+        for batch in distinct(digests).chunks(BATCH_REQUESTS_MAX) {
+            let ids: Vec<_> = batch.iter().map(|digest| blob_id(tenant, digest)).collect();
+            let query = find(&self.blobs, BY_ID, doc! {"_id": {"$in": ids}}).projection(
+                doc! {"format": 1, "digest": 1, "age": {"$subtract": ["$$NOW", "$used_at"]}},
+            );
+            ages.extend(all::<BlobAge>(query).await?.into_iter().map(<(_, _)>::from));
+        }
+        Ok(ages)
+    }
+
+    async fn forget_blob(&self, tenant: &Tenant, digest: &Digest) -> Result<(), StoreError> {
+        ask(self.blobs.delete_one(doc! {"_id": blob_id(tenant, digest)})).await.map(drop)
+    }
+}

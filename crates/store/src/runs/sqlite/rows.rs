@@ -1,0 +1,124 @@
+//! Between a run and its columns.
+
+use std::{error::Error, str::FromStr};
+
+use botferry_types::RunKey;
+use rusqlite::{
+    Connection, Row, params,
+    types::{FromSql, FromSqlError, FromSqlResult, ValueRef},
+};
+
+use super::file::STORE;
+use crate::{Dispatch, Outbox, RunRow, StoreError, limits::signed, runs::rules::row_bytes};
+
+/// The columns in the order that [`statement`] binds them and [`run`] reads them.
+macro_rules! columns {
+    () => {
+        "tenant, run_id, revision, status, bot, idempotency_key, pool, dispatch, owner, \
+         has_request, owes, summary, body, confirmed"
+    };
+}
+
+macro_rules! values {
+    () => {
+        "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, iif(?7 IS NULL, NULL, 0))"
+    };
+}
+
+macro_rules! insert {
+    () => {
+        concat!("INSERT INTO runs (", columns!(), ") VALUES ", values!())
+    };
+}
+
+macro_rules! set {
+    () => {
+        concat!("SET (", columns!(), ") = ", values!())
+    };
+}
+
+pub(super) const INSERT: &str = concat!(insert!(), " ON CONFLICT DO NOTHING");
+pub(super) const REPLACE: &str =
+    concat!("UPDATE runs ", set!(), " WHERE tenant = ?1 AND run_id = ?2 AND revision = ?3 - 1");
+pub(super) const PROJECT: &str =
+    concat!(insert!(), " ON CONFLICT (tenant, run_id) DO UPDATE ", set!(), " WHERE revision < ?3");
+pub(super) const GET: &str =
+    concat!("SELECT ", columns!(), " FROM runs WHERE tenant = ? AND run_id = ?");
+pub(super) const GET_BY_IDEMPOTENCY_KEY: &str =
+    concat!("SELECT ", columns!(), " FROM runs WHERE tenant = ? AND idempotency_key = ?");
+
+/// Checks a row now, and returns the work that writes it and counts the rows changed.
+pub(super) fn statement(
+    sql: &'static str,
+    row: RunRow,
+) -> Result<impl Fn(&Connection) -> rusqlite::Result<usize>, StoreError> {
+    row_bytes(STORE, &row)?;
+    let revision = signed(STORE, row.revision)?;
+    let dispatch = row.outbox.as_ref().map(|outbox| signed(STORE, outbox.dispatch)).transpose()?;
+    Ok(move |connection: &Connection| {
+        connection.prepare_cached(sql)?.execute(params![
+            row.key.tenant.as_str(),
+            row.key.run_id.as_str(),
+            revision,
+            row.status,
+            row.bot,
+            row.idempotency_key,
+            row.outbox.as_ref().map(|outbox| outbox.pool.as_str()),
+            dispatch,
+            row.owner.as_ref().map(|owner| owner.as_str()),
+            row.has_request,
+            row.owes,
+            row.summary,
+            row.body,
+        ])
+    })
+}
+
+pub(super) fn run(row: &Row) -> rusqlite::Result<RunRow> {
+    let outbox = match row.get(6)? {
+        Some(Parsed(pool)) => Some(Outbox { pool, dispatch: counter(row, 7)? }),
+        None => None,
+    };
+    Ok(RunRow {
+        key: key(row)?,
+        revision: counter(row, 2)?,
+        status: row.get(3)?,
+        bot: row.get(4)?,
+        idempotency_key: row.get(5)?,
+        outbox,
+        owner: row.get::<_, Option<_>>(8)?.map(|Parsed(owner)| owner),
+        has_request: row.get(9)?,
+        owes: row.get(10)?,
+        summary: row.get(11)?,
+        body: row.get(12)?,
+    })
+}
+
+/// From a row that starts with the tenant and the run id.
+pub(super) fn key(row: &Row) -> rusqlite::Result<RunKey> {
+    Ok(RunKey { tenant: name(row, 0)?, run_id: name(row, 1)? })
+}
+
+pub(super) fn dispatch(row: &Row) -> rusqlite::Result<Dispatch> {
+    Ok(Dispatch { key: key(row)?, dispatch: counter(row, 2)? })
+}
+
+pub(super) fn counter(row: &Row, column: usize) -> rusqlite::Result<u64> {
+    let stored = row.get(column)?;
+    u64::try_from(stored).map_err(|_| rusqlite::Error::IntegralValueOutOfRange(column, stored))
+}
+
+pub(super) fn name<T>(row: &Row, column: usize) -> rusqlite::Result<T>
+where
+    T: FromStr<Err: Error + Send + Sync + 'static>,
+{
+    row.get(column).map(|Parsed(name)| name)
+}
+
+struct Parsed<T>(T);
+
+impl<T: FromStr<Err: Error + Send + Sync + 'static>> FromSql for Parsed<T> {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_str()?.parse().map(Self).map_err(FromSqlError::other)
+    }
+}
