@@ -1,0 +1,91 @@
+//! The Landlock rules of one cell.
+//!
+//! A rule covers a whole tree, and rules only allow. So a granted tree that holds a hidden path is *carved*: each
+//! entry beside the way down to that path gets a rule, and the directories on the way get none.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr,
+};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
+use crate::policy::KERNEL_TREES;
+use crate::{CellSpec, Policy, Reach};
+
+/// The newest rights that the tests cover. Older kernels enforce those that they know.
+const RIGHTS: ABI = ABI::V9;
+
+/// `None` on a kernel without Landlock.
+pub(crate) fn ruleset(policy: &Policy, cell: &CellSpec) -> io::Result<Option<OwnedFd>> {
+    let (read, write) = (AccessFs::from_read(RIGHTS), AccessFs::from_all(RIGHTS));
+    let created = Ruleset::default().handle_access(write).and_then(Ruleset::create);
+    let mut rules = Rules(created.map_err(io::Error::other)?);
+
+    // A mounted secret is a link whose target changes when the secret does.
+    let targets = policy
+        .hidden
+        .iter()
+        .filter(|path| path.is_symlink())
+        .filter_map(|link| link.canonicalize().ok());
+    let mut barred: Vec<PathBuf> = policy.hidden.iter().cloned().chain(targets).collect();
+    policy.readable.iter().try_for_each(|path| rules.allow_around(path, &barred, read))?;
+    barred.extend(KERNEL_TREES.map(PathBuf::from));
+    policy.writable.iter().try_for_each(|path| rules.allow_around(path, &barred, write))?;
+    if policy.reach == Reach::Host {
+        // Or else the home directory, which is above the store, could not be listed.
+        rules.allow_around(Path::new("/"), &[], AccessFs::ReadDir.into())?;
+    }
+
+    for (paths, access) in [(&cell.readable, read), (&cell.writable, write)] {
+        for path in paths {
+            let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+            rules.allow(
+                opened
+                    .map_err(|errno| io::Error::other(format!("`{}`: {errno}", path.display())))?,
+                access,
+            )?;
+        }
+    }
+    Ok(rules.0.into())
+}
+
+struct Rules(RulesetCreated);
+
+impl Rules {
+    fn allow(&mut self, tree: OwnedFd, access: BitFlags<AccessFs>) -> io::Result<()> {
+        (&mut self.0).add_rule(PathBeneath::new(tree, access)).map(drop).map_err(io::Error::other)
+    }
+
+    /// Allows the tree at `path` except for what is `barred`. Whatever cannot be opened stays forbidden.
+    fn allow_around(
+        &mut self,
+        path: &Path,
+        barred: &[PathBuf],
+        access: BitFlags<AccessFs>,
+    ) -> io::Result<()> {
+        if barred.iter().any(|barred| path.starts_with(barred)) {
+            return Ok(());
+        }
+        let below: Vec<PathBuf> =
+            barred.iter().filter(|barred| barred.starts_with(path)).cloned().collect();
+        if !below.is_empty() {
+            let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
+            return entries.try_for_each(|entry| self.allow_around(&entry.path(), &below, access));
+        }
+        // A link may lead anywhere, and a tool may have made it.
+        match rustix::fs::openat2(
+            CWD,
+            path,
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+            ResolveFlags::NO_SYMLINKS,
+        ) {
+            Ok(tree) => self.allow(tree, access),
+            Err(_) => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Confinement on systems other than Linux: there is none, and the gaps say so.
+
+use std::io;
+use std::os::fd::OwnedFd;
+
+use crate::{CellSpec, Policy, Reach};
+
+/// What this system cannot enforce, a sentence each.
+pub fn confinement_gaps() -> Vec<String> {
+    vec![
+        "tools are not confined on this system: they can reach every file and process that the user can".into(),
+        "a process that leaves its tool's process group outlives the run".into(),
+    ]
+}
+
+pub(crate) fn warden(_: Reach) -> io::Result<()> {
+    Ok(())
+}
+
+pub(crate) fn ruleset(_: &Policy, _: &CellSpec) -> io::Result<Option<OwnedFd>> {
+    Ok(None)
+}
