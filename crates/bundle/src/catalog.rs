@@ -1,0 +1,76 @@
+//! The bot authority: where the bundle of a given name comes from.
+
+use std::{fs, path::PathBuf};
+
+use crate::{
+    FreezeError, Witness,
+    disk::DiskTree,
+    error::shown,
+    rules::{MAIN, is_entry_name, is_segment},
+    tree::Tree,
+};
+
+/// A directory with one bundle in each subdirectory. Without a directory, it has no bots.
+#[derive(Clone, Debug, Default)]
+pub struct Catalog {
+    dir: Option<PathBuf>,
+}
+
+/// Gives the top-level directories of one collection.
+pub(crate) trait Authority {
+    /// `None` only if there truly is none: a failure to look is an error.
+    fn tree(
+        &mut self,
+        name: &str,
+        witness: &mut Witness,
+    ) -> Result<Option<Box<dyn Tree>>, FreezeError>;
+}
+
+impl Catalog {
+    pub fn new(dir: Option<PathBuf>) -> Self {
+        Self { dir }
+    }
+
+    /// The bundles that have a `main.bot`, sorted. For suggestions: what cannot be read is left out.
+    pub fn names(&self) -> Vec<String> {
+        let mut names: Vec<_> = (self.dir.iter().flat_map(fs::read_dir).flatten().flatten())
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .filter(|entry| entry.path().join(MAIN).is_file())
+            .filter_map(|entry| entry.file_name().into_string().ok())
+            .filter(|name| parse_name(name).is_ok())
+            .collect();
+        names.sort();
+        names
+    }
+
+    /// The catalog for one freeze. Links on the way to it are resolved once, so that swapping one
+    /// cannot give a parent from one release and a child from the next.
+    pub(crate) fn pin(&self) -> Result<(Self, Witness), FreezeError> {
+        let witness = Witness::of_catalog(self.dir.clone());
+        let resolve = |dir: &PathBuf| {
+            dir.canonicalize().map_err(|e| FreezeError::unreadable(&dir.to_string_lossy(), e))
+        };
+        Ok((Self::new(self.dir.as_ref().map(resolve).transpose()?), witness))
+    }
+}
+
+impl Authority for Catalog {
+    fn tree(
+        &mut self,
+        name: &str,
+        witness: &mut Witness,
+    ) -> Result<Option<Box<dyn Tree>>, FreezeError> {
+        let Some(dir) = &self.dir else { return Ok(None) };
+        Ok(DiskTree::open(name, &dir.join(name), witness)?.map(|tree| Box::new(tree) as _))
+    }
+}
+
+/// The directory and the entry that `NAME` or `NAME/FILE.bot` stands for.
+pub(crate) fn parse_name(name: &str) -> Result<(&str, &str), FreezeError> {
+    let (root, entry) = name.split_once('/').unwrap_or((name, MAIN));
+    if is_segment(root) && !root.starts_with('.') && is_entry_name(entry) {
+        Ok((root, entry))
+    } else {
+        Err(FreezeError::InvalidName { name: shown(name) })
+    }
+}
