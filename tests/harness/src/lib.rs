@@ -1,1 +1,23 @@
-//! Starts real services and Botferry's programs for tests.
+//! Starts real services and Botferry's programs for tests and benchmarks.
+//!
+//! Everything listens on loopback, and ends when its handle is dropped or this process dies. A
+//! test that panics prints the logs of what it started, so tests unwrap rather than return errors.
+
+mod api;
+mod cluster;
+mod process;
+mod program;
+mod proxy;
+mod service;
+mod services;
+mod support;
+
+pub use api::{Api, Reply};
+pub use cluster::Cluster;
+pub use process::Process;
+pub use program::{Server, ServerBuilder, embedded_cli, program};
+pub use proxy::Proxy;
+pub use rustix::process::Signal;
+pub use service::{AWS_ENV, Data, MongoSet, Service};
+pub use services::Services;
+pub use support::{Directory, PATIENCE, until};

@@ -1,14 +1,11 @@
 //! The contract of the broker port, against both drivers, and what only RabbitMQ can get wrong.
 
 mod contract;
+mod outage;
 mod rabbit;
 
-use std::time::Duration;
-
 use botferry_broker::{Broker, Delivery, Message, Subscription};
-
-/// Only a test that is about to fail waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+use botferry_harness::{PATIENCE, until};
 
 fn amqp_url() -> String {
     std::env::var("BOTFERRY_TEST_AMQP_URL")
@@ -29,15 +26,6 @@ async fn soon<T>(work: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, work).await.expect("it never happened")
 }
 
-async fn eventually(condition: impl AsyncFn() -> bool) {
-    soon(async {
-        while !condition().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    })
-    .await;
-}
-
 async fn fill(broker: &dyn Broker, ids: std::ops::Range<u32>) -> String {
     let queue = unique();
     for id in ids {
@@ -55,7 +43,8 @@ async fn next(subscription: &mut Box<dyn Subscription>) -> Delivery {
 }
 
 async fn wait_for_depth(broker: &dyn Broker, queue: &str, depth: u64) {
-    eventually(async || broker.depth(queue).await.unwrap() == depth).await;
+    let reached = || async { (broker.depth(queue).await.unwrap() == depth).then_some(()) };
+    until(&format!("a depth of {depth}"), reached).await.unwrap();
 }
 
 /// Acks the next `count` messages and returns their numeric ids.
