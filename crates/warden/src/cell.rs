@@ -23,6 +23,7 @@ pub struct Command {
     pub argv: Vec<String>,
     /// The whole environment. Of two values for one name, the later counts.
     pub env: Vec<(String, String)>,
+    /// Absolute.
     pub cwd: PathBuf,
 }
 

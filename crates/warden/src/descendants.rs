@@ -1,19 +1,22 @@
 //! Finds and kills a warden's descendants.
 //!
 //! On Linux a warden adopts every orphan below it, so killing its children until it has none kills them all.
-//! A child's id cannot be reused before it is reaped, so no stranger is hit. Elsewhere these lists are empty,
+//! Elsewhere these lists are empty,
 //! and only process groups are killed.
 
 use std::collections::HashSet;
 use std::fs;
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus, getpgid, getpid, kill_process,
     kill_process_group, wait, waitid,
 };
 
-pub(crate) const CHILDREN_FILE: &str = "/proc/thread-self/children";
+/// A killed child has usually ended well before this.
+const STALL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 /// The runner waits this long, on one of its threads, for the tools of a lost warden to die.
 const SESSION_WAIT_MAX: Duration = Duration::from_secs(1);
@@ -28,15 +31,17 @@ pub(crate) fn any_child() -> bool {
         .is_ok()
 }
 
+pub(crate) fn silence(child_bell: &UnixStream) {
+    let _ = rustix::io::read(child_bell, &mut [0; 256]);
+}
+
 /// Returns once no descendant lives.
-pub(crate) fn kill_all(groups: impl Iterator<Item = Pid>) {
+pub(crate) fn kill_all(groups: impl Iterator<Item = Pid>, child_bell: &UnixStream) {
     groups.for_each(|group| _ = kill_process_group(group, Signal::KILL));
     while any_child() {
-        let listed = fs::read_to_string(CHILDREN_FILE).unwrap_or_default();
-        let children: Vec<Pid> = listed.split_whitespace().filter_map(parse_pid).collect();
         // A whole group dies at once, however fast its members fork.
         let mut killed_groups = HashSet::from([getpid()]);
-        for &child in &children {
+        for child in children(getpid()) {
             if let Some(group) =
                 getpgid(Some(child)).ok().filter(|group| killed_groups.insert(*group))
             {
@@ -44,9 +49,29 @@ pub(crate) fn kill_all(groups: impl Iterator<Item = Pid>) {
             }
             let _ = kill_process(child, Signal::KILL);
         }
-        let _ = wait(WaitOptions::empty());
+        if poll(&mut [PollFd::new(child_bell, PollFlags::IN)], Some(&STALL)) == Ok(0) {
+            kill_all_depths();
+        }
+        silence(child_bell);
         while reap().is_some() {}
     }
+}
+
+/// A child that cannot finish dying, such as one traced by its own child, hands over no orphans.
+fn kill_all_depths() {
+    let mut found = children(getpid());
+    while let Some(pid) = found.pop() {
+        let _ = kill_process(pid, Signal::KILL);
+        found.extend(children(pid));
+    }
+}
+
+fn children(parent: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{parent}/task")).into_iter().flatten().flatten();
+    let lists: Vec<String> = threads
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
+    lists.iter().flat_map(|list| list.split_whitespace()).filter_map(parse_pid).collect()
 }
 
 /// Kills the processes that have not left the session that `leader` made.

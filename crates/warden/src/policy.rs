@@ -59,7 +59,8 @@ pub struct Policy {
     pub confine: bool,
     pub reach: Reach,
     /// Out of reach whatever else is granted, except through a [`CellSpec`]. They need not exist yet.
-    /// Tools cannot add or remove entries directly in any directory above one of these.
+    /// Tools cannot add or remove entries directly in a directory above one of these, unless that one is a
+    /// directory that exists when the first tool starts, and the host allows mount namespaces.
     pub hidden: Vec<PathBuf>,
     /// The operator's grants. They must exist.
     pub readable: Vec<PathBuf>,
@@ -71,7 +72,7 @@ pub struct Policy {
 #[serde(deny_unknown_fields)]
 pub struct CellSpec {
     pub writable: Vec<PathBuf>,
-    /// Read-only, unless it lies inside a writable path.
+    /// Read-only. None may lie inside a writable path.
     pub readable: Vec<PathBuf>,
 }
 
@@ -102,7 +103,7 @@ impl Policy {
             hidden.extend(entry);
             hidden.push(real_path(&named));
         }
-        hidden.dedup();
+        let hidden = outermost(hidden);
 
         let granted = |path: &PathBuf| {
             let real = path.canonicalize().map_err(unresolved(path))?;

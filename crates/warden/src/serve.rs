@@ -14,8 +14,9 @@ use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use rustix::stdio::stdin as control;
 
+use crate::confine::Confinement;
 use crate::wire::{self, Moment, Order, POLICY_VARIABLE, Reply, Request};
-use crate::{CellSpec, Command, Exit, Policy, SpawnError, confine, descendants, launch, sys};
+use crate::{CellSpec, Command, Exit, Policy, SpawnError, descendants, launch, sys};
 
 /// Some systems refuse a longer timeout.
 const SLEEP_MAX: Duration = Duration::from_secs(24 * 60 * 60);
@@ -33,9 +34,8 @@ pub fn serve_if_warden() {
 }
 
 struct Warden {
-    policy: Policy,
-    /// Why no tool may start here, if so.
-    confined: Result<(), SpawnError>,
+    /// An error refuses every tool.
+    confinement: Result<Option<Confinement>, SpawnError>,
     /// Readable after a child has ended.
     child_bell: UnixStream,
     deadline: Moment,
@@ -79,6 +79,7 @@ impl Warden {
     fn new(policy_json: &str) -> io::Result<Self> {
         let policy: Policy = serde_json::from_str(policy_json)?;
         rustix::process::setsid()?;
+        env::set_current_dir("/")?;
         sys::close_inherited_descriptors()?;
         let child_bell = sys::take_over_signals()?;
         #[cfg(target_os = "linux")]
@@ -86,22 +87,10 @@ impl Warden {
             rustix::thread::set_name(wire::PROCESS_NAME)?;
             rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         }
-        let confined = if policy.confine {
-            confine::warden(policy.reach).map_err(cannot_confine)
-        } else {
-            Ok(())
-        };
+        let confinement =
+            policy.confine.then(|| Confinement::enter(policy)).transpose().map_err(cannot_confine);
         let (deadline, tools, groups) = (Moment::now(), vec![], vec![]);
-        Ok(Self {
-            policy,
-            confined,
-            child_bell,
-            deadline,
-            lapsed: false,
-            ruleset: None,
-            tools,
-            groups,
-        })
+        Ok(Self { confinement, child_bell, deadline, lapsed: false, ruleset: None, tools, groups })
     }
 
     fn serve(mut self) -> io::Result<Infallible> {
@@ -144,7 +133,7 @@ impl Warden {
     }
 
     fn report_ends(&mut self) {
-        let _ = (&self.child_bell).read(&mut [0; 256]);
+        descendants::silence(&self.child_bell);
         for (pid, status) in iter::from_fn(descendants::reap) {
             let exit = status
                 .terminating_signal()
@@ -261,12 +250,12 @@ impl Warden {
         stdout: &OwnedFd,
         stderr: &OwnedFd,
     ) -> Result<Pid, SpawnError> {
-        self.confined.clone()?;
+        let confinement = self.confinement.as_ref().map_err(SpawnError::clone)?;
         if self.lapsed || self.deadline.has_passed() {
             return Err(SpawnError::Lapsed);
         }
-        if self.policy.confine && self.ruleset.is_none() {
-            self.ruleset = confine::ruleset(&self.policy, cell).map_err(cannot_confine)?;
+        if let (Some(confinement), None) = (confinement, &self.ruleset) {
+            self.ruleset = confinement.prepare(cell).map_err(cannot_confine)?;
         }
         let id = launch::start(command, stdout, stderr, self.ruleset.as_ref(), self.deadline)?;
         self.groups.push(Group { id, kill_at: Moment::NEVER });
@@ -274,7 +263,7 @@ impl Warden {
     }
 
     fn kill_cell(&mut self) {
-        descendants::kill_all(self.groups.drain(..).map(|group| group.id));
+        descendants::kill_all(self.groups.drain(..).map(|group| group.id), &self.child_bell);
         self.tools.drain(..).for_each(|tool| tool.reply(&Reply::Exited(Exit::Lapsed)));
     }
 }

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. Only a warden, which has a single thread, makes them.
+//! The system calls that have no safe wrapper. Only a warden's main thread makes them.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -84,6 +84,29 @@ pub(crate) fn install_seccomp(filter: &[libc::sock_filter]) -> io::Result<()> {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }
+}
+
+#[cfg(target_os = "linux")]
+pub(crate) fn unshare(namespaces: c_int) -> io::Result<()> {
+    // SAFETY: only CLONE_FILES could take descriptors from their owners, and it is masked out.
+    match unsafe { libc::unshare(namespaces & !libc::CLONE_FILES) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+/// Tries something that cannot be undone in a forked process. Call it before any second thread starts.
+#[cfg(target_os = "linux")]
+pub(crate) fn succeeds_in_a_copy(attempt: fn() -> io::Result<()>) -> io::Result<bool> {
+    // SAFETY: with one thread no lock is held, so the copy may run any code.
+    let copy = match unsafe { libc::fork() } {
+        -1 => return Err(io::Error::last_os_error()),
+        // SAFETY: `_exit` runs none of the original's clean-up.
+        0 => unsafe { libc::_exit(attempt().is_err().into()) },
+        pid => Pid::from_raw(pid),
+    };
+    let ended = waitpid(copy, WaitOptions::empty())?;
+    Ok(ended.is_some_and(|(_, status)| status.exit_status() == Some(0)))
 }
 
 pub(crate) struct Launch<'a> {

@@ -19,8 +19,12 @@ use crate::{CellSpec, Policy, Reach};
 /// The newest rights that the tests cover. Older kernels enforce those that they know.
 const RIGHTS: ABI = ABI::V9;
 
-/// `None` on a kernel without Landlock.
-pub(crate) fn ruleset(policy: &Policy, cell: &CellSpec) -> io::Result<Option<OwnedFd>> {
+/// `None` on a kernel without Landlock. What is `covered` needs no carving.
+pub(super) fn ruleset(
+    policy: &Policy,
+    cell: &CellSpec,
+    covered: &[PathBuf],
+) -> io::Result<Option<OwnedFd>> {
     let (read, write) = (AccessFs::from_read(RIGHTS), AccessFs::from_all(RIGHTS));
     let created = Ruleset::default().handle_access(write).and_then(Ruleset::create);
     let mut rules = Rules(created.map_err(io::Error::other)?);
@@ -32,6 +36,7 @@ pub(crate) fn ruleset(policy: &Policy, cell: &CellSpec) -> io::Result<Option<Own
         .filter(|path| path.is_symlink())
         .filter_map(|link| link.canonicalize().ok());
     let mut barred: Vec<PathBuf> = policy.hidden.iter().cloned().chain(targets).collect();
+    barred.retain(|path| !covered.contains(path));
     policy.readable.iter().try_for_each(|path| rules.allow_around(path, &barred, read))?;
     barred.extend(KERNEL_TREES.map(PathBuf::from));
     policy.writable.iter().try_for_each(|path| rules.allow_around(path, &barred, write))?;
@@ -42,15 +47,15 @@ pub(crate) fn ruleset(policy: &Policy, cell: &CellSpec) -> io::Result<Option<Own
 
     for (paths, access) in [(&cell.readable, read), (&cell.writable, write)] {
         for path in paths {
-            let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
-            rules.allow(
-                opened
-                    .map_err(|errno| io::Error::other(format!("`{}`: {errno}", path.display())))?,
-                access,
-            )?;
+            rules.allow(open_cell_path(path)?, access)?;
         }
     }
     Ok(rules.0.into())
+}
+
+pub(super) fn open_cell_path(path: &Path) -> io::Result<OwnedFd> {
+    let opened = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    opened.map_err(|errno| io::Error::other(format!("`{}`: {errno}", path.display())))
 }
 
 struct Rules(RulesetCreated);

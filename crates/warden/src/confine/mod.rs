@@ -7,10 +7,12 @@
 //! Each tool adds the inner layer: the files of its cell. A process can inspect only those in its own layer, which
 //! keeps the memory, environment and descriptors of the runner, the warden and other tools closed.
 
+mod covers;
 mod files;
 mod seccomp;
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use landlock::{
@@ -19,9 +21,8 @@ use landlock::{
 };
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-pub(crate) use files::ruleset;
-
-use crate::{Reach, descendants};
+use self::covers::Covers;
+use crate::{CellSpec, Policy, Reach};
 
 /// What this kernel cannot enforce, a sentence each. Empty when every guarantee holds.
 pub fn confinement_gaps() -> Vec<String> {
@@ -44,15 +45,34 @@ pub fn confinement_gaps() -> Vec<String> {
             "tools can kill their warden and lower the runner's limits: that takes seccomp on x86-64 or AArch64",
         ),
         (
-            Path::new(descendants::CHILDREN_FILE).exists(),
+            Path::new("/proc/thread-self/children").exists(),
             "a process that leaves its tool's process group outlives the run: the kernel lacks CONFIG_PROC_CHILDREN",
         ),
     ];
     checks.into_iter().filter(|(holds, _)| !holds).map(|(_, gap)| gap.to_owned()).collect()
 }
 
-/// Puts the calling warden in the outer layer.
-pub(crate) fn warden(reach: Reach) -> io::Result<()> {
+/// Proof that this warden is in the outer layer, and the source of inner ones.
+pub(crate) struct Confinement {
+    policy: Policy,
+    covers: Option<Covers>,
+}
+
+impl Confinement {
+    pub fn enter(policy: Policy) -> io::Result<Self> {
+        let covers = Covers::start(&policy)?;
+        enter_outer_layer(policy.reach)?;
+        Ok(Self { policy, covers })
+    }
+
+    /// The inner layer for the tools of `cell`. No tool of an earlier cell may be alive.
+    pub fn prepare(&self, cell: &CellSpec) -> io::Result<Option<OwnedFd>> {
+        let covered = self.covers.as_ref().map_or(Ok(vec![]), |covers| covers.show_only(cell))?;
+        files::ruleset(&self.policy, cell, &covered)
+    }
+}
+
+fn enter_outer_layer(reach: Reach) -> io::Result<()> {
     // With this set, not even root regains capabilities through `exec`.
     rustix::thread::set_no_new_privs(true)?;
     let (kept, scopes) = match reach {

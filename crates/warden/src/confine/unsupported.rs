@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use crate::{CellSpec, Policy, Reach};
+use crate::{CellSpec, Policy};
 
 /// What this system cannot enforce, a sentence each.
 pub fn confinement_gaps() -> Vec<String> {
@@ -13,10 +13,14 @@ pub fn confinement_gaps() -> Vec<String> {
     ]
 }
 
-pub(crate) fn warden(_: Reach) -> io::Result<()> {
-    Ok(())
-}
+pub(crate) struct Confinement;
 
-pub(crate) fn ruleset(_: &Policy, _: &CellSpec) -> io::Result<Option<OwnedFd>> {
-    Ok(None)
+impl Confinement {
+    pub fn enter(_: Policy) -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    pub fn prepare(&self, _: &CellSpec) -> io::Result<Option<OwnedFd>> {
+        Ok(None)
+    }
 }
