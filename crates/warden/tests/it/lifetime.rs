@@ -10,7 +10,7 @@ use std::{env, fs};
 use botferry_warden::{Exit, Policy, Reach, SpawnError, Wardens};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open, pidfd_send_signal};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest, Lines, unix::AsyncFd};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 
 use crate::support::{PATIENCE, Run, Site, finish, line, this_binary_as};
@@ -56,10 +56,9 @@ impl Watched {
     }
 
     async fn end(&self) {
-        let _ = AsyncFd::with_interest(self.0.try_clone().unwrap(), Interest::READABLE)
-            .unwrap()
-            .readable()
-            .await;
+        let (handle, patience) = (self.0.try_clone().unwrap(), PATIENCE.try_into().unwrap());
+        let wait = move || poll(&mut [PollFd::new(&handle, PollFlags::IN)], Some(&patience));
+        assert_eq!(tokio::task::spawn_blocking(wait).await.unwrap(), Ok(1));
     }
 
     fn signal(&self, signal: Signal) {
