@@ -3,6 +3,7 @@
 //! The prelude holds no newline and shares line 1 with the author's text, so lines keep their
 //! numbers. Its variables are not exported, so the kernel's limit on the environment does not apply.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
@@ -11,9 +12,12 @@ use crate::reference::{Form, Reference};
 use crate::scan::Slot;
 use crate::{Site, Unsafe};
 
+/// In a UTF-8 locale, the time that bash takes over a word grows with the square of its length.
+/// A longer text is put together from several words.
+const WORD_BYTES_MAX: usize = 8 * 1024;
+
 /// Checks each value against its slot's guard, and returns the assignments.
 pub fn write(site: Site, references: &[Reference], slots: &[Slot]) -> Result<String, Unsafe> {
-    let quote = if site == Site::ShScript { quote_for_sh } else { quote_for_bash };
     let mut prelude = String::new();
     let mut assigned = HashMap::new();
     for (reference, slot) in references.iter().zip(slots) {
@@ -28,9 +32,12 @@ pub fn write(site: Site, references: &[Reference], slots: &[Slot]) -> Result<Str
                 if texts.iter().any(|text| text.contains('\0')) {
                     return Err(Guard::Anything.refuse(reference));
                 }
-                let words = texts.iter().map(|text| quote(text)).collect::<Vec<_>>().join(" ");
-                let (open, close) = if form == Form::Words { ("(", ")") } else { ("", "") };
-                prelude.extend([entry.key(), "=", open, &words, close, "; "]);
+                let variable = entry.key();
+                prelude += &match (site, form) {
+                    (Site::ShScript, _) => format!("{variable}={}; ", quote_for_sh(&texts[0])),
+                    (_, Form::Words) => assign_array_in_bash(variable, &texts),
+                    _ => assign_in_bash(variable, &texts[0]),
+                };
                 entry.insert(texts)
             }
         };
@@ -39,6 +46,25 @@ pub fn write(site: Site, references: &[Reference], slots: &[Slot]) -> Result<Str
         }
     }
     Ok(prelude)
+}
+
+fn assign_in_bash(variable: &str, mut text: &str) -> String {
+    if text.len() <= WORD_BYTES_MAX {
+        return format!("{variable}={}; ", quote_for_bash(text));
+    }
+    let mut command = format!("printf -v '{variable}' %s");
+    while !text.is_empty() {
+        let word;
+        (word, text) = text.split_at(text.floor_char_boundary(WORD_BYTES_MAX));
+        command.extend([" ", &quote_for_bash(word)]);
+    }
+    command + "; "
+}
+
+fn assign_array_in_bash(variable: &str, items: &[Cow<str>]) -> String {
+    let assignments = (items.iter().enumerate())
+        .map(|(index, item)| assign_in_bash(&format!("{variable}[{index}]"), item));
+    format!("{variable}=(); {}", assignments.collect::<String>())
 }
 
 /// No quote is left inside, not even an escaped one, so the string ends in the same place in a

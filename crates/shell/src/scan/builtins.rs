@@ -148,6 +148,7 @@ impl<'s> Scanner<'s, '_> {
     pub(super) fn variable_name(&mut self, word: Span) {
         let (name, subscript) = word.split(b'[');
         self.require(name, Guard::VariableName);
+        self.evaluate_variables(name.split(b'$').1);
         self.evaluate(subscript);
     }
 }

@@ -101,7 +101,11 @@ impl<'s> Scanner<'s, '_> {
         } else if is_indirect {
             self.findings.evaluated.insert(name.to_vec());
         }
-        if self.eat_any(&[":-", ":=", ":?", ":+", "-", "=", "?", "+"]) {
+        if self.eat_any(&[":=", "="]) {
+            let default = self.span(|scanner| scanner.parameter_word(quoting))?;
+            self.assign(name, default);
+            Ok(())
+        } else if self.eat_any(&[":-", ":?", ":+", "-", "?", "+"]) {
             self.parameter_word(quoting)
         } else if self.eat(":") {
             let offset_and_length = self.arithmetic(b'{', b'}')?;
@@ -165,6 +169,10 @@ impl<'s> Scanner<'s, '_> {
     /// Notes that the shell evaluates `span` as arithmetic, and with it every variable it names.
     pub(super) fn evaluate(&mut self, span: Span) {
         self.require(span, Guard::Arithmetic);
+        self.evaluate_variables(span);
+    }
+
+    pub(super) fn evaluate_variables(&mut self, span: Span) {
         // What a command substitution reads, or `${#name}` measures, is not evaluated.
         let (mut open, mut in_backticks) = (0_usize, false);
         let mut rest = span.text;

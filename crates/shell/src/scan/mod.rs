@@ -29,8 +29,8 @@ const REREADS_MAX: usize = 16;
 /// Stands for a reference. UTF-8 never uses this byte, so code cannot forge it.
 const VALUE: u8 = 0xFF;
 
-/// Variables whose assignments bash evaluates as arithmetic without being told to.
-const INTEGER_VARIABLES: [&[u8]; 5] = [b"HISTCMD", b"OPTIND", b"RANDOM", b"SECONDS", b"SRANDOM"];
+/// Variables whose content bash evaluates without being told to.
+const EVALUATED_VARIABLES: [&str; 6] = ["HISTCMD", "OPTIND", "PS4", "RANDOM", "SECONDS", "SRANDOM"];
 
 /// The place of one reference.
 pub struct Slot {
@@ -62,7 +62,7 @@ pub fn scan(site: Site, pieces: &[Piece], references: &[Reference]) -> Result<Sc
         level: 0,
         rereads_left: source.len() * REREADS_MAX,
         assignments: Vec::new(),
-        evaluated: INTEGER_VARIABLES.iter().map(|name| name.to_vec()).collect(),
+        evaluated: EVALUATED_VARIABLES.map(Vec::from).into(),
     };
     if let Some(last) = references.last() {
         source = rewrite(&source, &mut findings).map_err(|TooDeep| {

@@ -18,6 +18,13 @@ fn a_value_of_several_mebibytes_arrives_whole() {
 }
 
 #[test]
+fn a_large_item_stays_one_word_of_its_list() {
+    let large = "é'\u{1}\u{7f}\\%s".repeat(50_000);
+    let printed = stdout(Site::Command, "printf '<%s>' §", &[json!(["a", large, ""])]);
+    assert!(printed == format!("<a><{large}><>"));
+}
+
+#[test]
 fn a_value_is_written_once_however_often_it_is_used() {
     let rendered = render(Site::Command, &pieces(": § '§' \"§\"", &[json!("unique")]));
     assert!(matches!(rendered, Ok(Rendered::Shell(text)) if text.matches("unique").count() == 1));

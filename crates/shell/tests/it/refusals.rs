@@ -79,6 +79,8 @@ fn a_substitution_may_not_travel_to_where_it_would_run() {
         "f() { local n=\"§\"; [[ $n -eq 2 ]] && echo 2; }; f",
         "for n in §; do echo $(($n)); done",
         "declare -i n; n=§; echo $n",
+        ": \"${n:=§}\"; echo $((n))",
+        "n=§; unset \"x$n\"; echo $n",
         "OPTIND=§; echo $OPTIND",
         "n=§; set -- 1 2; echo ${!n}",
         "echo $(( $(echo §) ))",
