@@ -49,9 +49,10 @@ mod tests {
 
     #[tokio::test]
     async fn a_url_cannot_weaken_durability() {
-        let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let host = silent.local_addr().unwrap();
         let weak = "w=1&journal=false&readConcernLevel=local&readPreference=secondary";
-        let database = database(&format!("mongodb://{closed}/runs?{weak}")).await.unwrap();
+        let database = database(&format!("mongodb://{host}/runs?{weak}")).await.unwrap();
         let writes = database.client().write_concern().unwrap();
         assert_eq!((&writes.w, writes.journal), (&Some(Acknowledgment::Majority), Some(true)));
         assert_eq!(database.read_concern(), Some(&ReadConcern::majority()));
