@@ -4,7 +4,7 @@
 
 use botferry_lang::{
     Plan,
-    plan::{Budget, Timeout, Type, Var, Workflow, parse_duration},
+    plan::{Budget, Preset, Timeout, Type, Var, Workflow, parse_duration},
 };
 use botferry_types::Coded;
 use serde::Deserialize;
@@ -78,10 +78,7 @@ pub fn bind_inputs(
     budget: Map<String, Value>,
 ) -> Result<Inputs, InputError> {
     let workflow = plan.entry_workflow();
-    if let Some(name) = preset.as_ref().filter(|name| !workflow.presets.contains_key(*name)) {
-        let declared = workflow.presets.keys().cloned().collect();
-        return Err(InputError::UnknownPreset { name: value::clipped(name), declared });
-    }
+    preset.as_ref().map(|name| preset_named(workflow, name)).transpose()?;
     override_budget(&mut Budget::default(), &budget)?;
     let converted = convert_vars(workflow, vars.clone())?;
     Ok(Inputs { vars: for_storage(vars, converted), preset, budget })
@@ -105,6 +102,16 @@ fn for_storage(given: Map<String, Value>, mut converted: Map<String, Value>) -> 
             .collect::<Vec<_>>(),
     );
     converted
+}
+
+pub(super) fn preset_named<'w>(
+    workflow: &'w Workflow,
+    name: &str,
+) -> Result<&'w Preset, InputError> {
+    workflow.presets.get(name).ok_or_else(|| InputError::UnknownPreset {
+        name: value::clipped(name),
+        declared: workflow.presets.keys().cloned().collect(),
+    })
 }
 
 pub(super) fn convert_vars(
@@ -139,11 +146,8 @@ pub(super) fn convert_answer(
             return Err(InputError::UnknownAnswer { node: node.into(), name, declared });
         };
         let ty = Type::deserialize(Value::from(field.type_name.as_str())).unwrap_or(Type::Json);
-        let var = Var { ty, default: None, choices: field.choices.clone(), matching: None };
-        convert(&var, given).map_err(|(expected, given)| InputError::InvalidAnswer {
-            name: name.into(),
-            expected,
-            given,
+        convert(&constraint(ty, &field.choices), given).map_err(|(expected, given)| {
+            InputError::InvalidAnswer { name: name.into(), expected, given }
         })
     })?;
     match fields.iter().find(|field| !answers.contains_key(&field.name)) {
@@ -155,6 +159,11 @@ pub(super) fn convert_answer(
         None if answers.is_empty() => Err(InputError::NoAnswer { node: node.into() }),
         None => Ok(answers),
     }
+}
+
+/// What a schema's field asks of a value.
+pub(super) fn constraint(ty: Type, choices: &[String]) -> Var {
+    Var { ty, default: None, choices: choices.to_vec(), matching: None }
 }
 
 fn convert_all(

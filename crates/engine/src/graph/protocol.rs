@@ -53,8 +53,16 @@ pub enum Effect {
     OperationStarted(Operation),
     OperationEnded(Operation, Ending),
     /// Said again, after a restore, for each child that is still live.
-    ChildStarted { run_id: RunId, parent: RunId, bot: String },
-    ChildEnded { run_id: RunId, outcome: Outcome, outputs: Map<String, Value> },
+    ChildStarted {
+        run_id: RunId,
+        parent: RunId,
+        bot: String,
+    },
+    ChildEnded {
+        run_id: RunId,
+        outcome: Outcome,
+        outputs: Map<String, Value>,
+    },
     /// The driver first makes all earlier results durable.
     StartTool(ToolCall),
     /// The driver still reports the tool's end.
@@ -71,7 +79,9 @@ pub enum Ending {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome {
     /// `degraded`: a `best_effort` step failed, here or in a child.
-    Completed { degraded: bool },
+    Completed {
+        degraded: bool,
+    },
     Failed(Reason),
     /// Only a child ends this way, when its branch is cancelled.
     Cancelled,

@@ -90,9 +90,22 @@ pub(super) fn normalize(value: &mut Value) {
 }
 
 pub(super) fn object<K: Into<String>>(fields: impl IntoIterator<Item = (K, Value)>) -> Value {
-    let mut fields: Map<_, _> = fields.into_iter().map(|(key, value)| (key.into(), value)).collect();
+    let mut fields: Map<_, _> =
+        fields.into_iter().map(|(key, value)| (key.into(), value)).collect();
     fields.sort_keys();
     fields.into()
+}
+
+/// The fields of `below`, if it has any, with those of `top` laid over them.
+pub(super) fn overlay(below: &Value, top: Map<String, Value>) -> Value {
+    object(below.as_object().cloned().into_iter().flatten().chain(top))
+}
+
+/// Reads JSON text from outside the run. `None` if it is not JSON.
+pub(super) fn parse(text: &str) -> Option<Value> {
+    let mut value = serde_json::from_str(text).ok()?;
+    normalize(&mut value);
+    Some(value)
 }
 
 /// The number as a 64-bit integer, if it is one by value.
