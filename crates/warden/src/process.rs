@@ -99,7 +99,7 @@ impl Process {
     /// Sends SIGTERM to the tool's group, and SIGKILL after `grace`. Does nothing once the tool has ended.
     pub fn stop(&mut self, grace: Duration) {
         if let Ok(request) = wire::line(&Request::Stop { grace }) {
-            let _ = rustix::io::write(self.replies.get_ref().get_ref(), &request);
+            let _ = rustix::net::send(self.replies.get_ref().get_ref(), &request, wire::NO_SIGPIPE);
         }
     }
 }

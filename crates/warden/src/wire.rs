@@ -61,6 +61,9 @@ pub(crate) enum Order<Fd> {
     Close,
 }
 
+/// A lost warden must not kill a runner that has SIGPIPE at its default.
+pub(crate) const NO_SIGPIPE: SendFlags = SendFlags::from_bits_retain(libc::MSG_NOSIGNAL as u32);
+
 const ORDER_BYTES: usize = 9;
 const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
 
@@ -78,7 +81,7 @@ impl Order<BorrowedFd<'_>> {
         }
         let (kind, moment) = ([kind], moment.to_ne_bytes());
         let parts = [IoSlice::new(&kind), IoSlice::new(&moment)];
-        match rustix::net::sendmsg(control, &parts, &mut ancillary, SendFlags::empty())? {
+        match rustix::net::sendmsg(control, &parts, &mut ancillary, NO_SIGPIPE)? {
             ORDER_BYTES => Ok(()),
             _ => Err(io::ErrorKind::WriteZero.into()),
         }

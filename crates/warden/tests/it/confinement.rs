@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::{env, fs};
 
-use botferry_warden::{Exit, Policy, PolicyError, Reach, Wardens, confinement_gaps};
+use botferry_warden::{CellSpec, Exit, Policy, PolicyError, Reach, Wardens, confinement_gaps};
 
 use crate::support::{RUNNER_SECRET, SYSTEM_PATH, Site, finish, line, this_binary_as};
 
@@ -11,6 +11,7 @@ pub const TESTS: &[crate::Test] = crate::tests![
     this_kernel_has_no_gaps,
     hidden_files_are_out_of_reach,
     a_reused_warden_forgets_the_last_cell,
+    a_writable_path_may_lie_in_a_readable_one,
     planted_links_open_nothing,
     a_rotated_secret_stays_hidden,
     other_processes_cannot_be_read,
@@ -77,6 +78,21 @@ async fn a_reused_warden_forgets_the_last_cell() {
         run.denied("/usr/bin/python3 -c 'import os; os.rename(os.environ[\"SITE\"], os.environ[\"SITE\"] + \"2\")'").await;
         run.cell.close().await;
     }
+}
+
+async fn a_writable_path_may_lie_in_a_readable_one() {
+    let site = Site::new();
+    let wardens =
+        Wardens::new(Policy { hidden: vec![site.path("scratch")], ..site.policy(Reach::System) })
+            .unwrap();
+    let mut run = site.open(&wardens, "a");
+    run.cell = wardens.open(CellSpec {
+        writable: vec![run.work.clone()],
+        readable: vec![site.path("scratch/a")],
+    });
+    assert_eq!(run.ok("cp ../bundle/file copy; cat copy").await, "bundle of a");
+    run.denied("echo x >../bundle/file").await;
+    run.denied("mkdir ../new").await;
 }
 
 async fn planted_links_open_nothing() {
