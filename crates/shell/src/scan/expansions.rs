@@ -3,9 +3,12 @@
 use std::mem;
 
 use super::words::Quoting;
-use super::{Scan, Scanner, Span, VALUE, leading_name, rewrite};
+use super::{Scan, Scanner, Span, TooDeep, VALUE, leading_name, rewrite};
 use crate::Site;
 use crate::guard::Guard;
+
+/// How deep backticks may nest around a reference. Each layer doubles the backslashes inside it.
+const BACKTICKS_MAX: usize = 5;
 
 impl<'s> Scanner<'s, '_> {
     pub(super) fn dollar(&mut self, quoting: Quoting) -> Scan {
@@ -49,7 +52,7 @@ impl<'s> Scanner<'s, '_> {
         let unescapes_quote = match quoting {
             Quoting::Bare { .. } => false,
             Quoting::Double => true,
-            Quoting::HereDocument => self.findings.site == Site::ShScript,
+            Quoting::Expansion | Quoting::HereDocument => self.findings.site == Site::ShScript,
         };
         self.advance(1);
         let start = self.at;
@@ -70,12 +73,20 @@ impl<'s> Scanner<'s, '_> {
             self.advance(2);
         }
         if inner.contains(&VALUE) {
+            if self.findings.backticks == BACKTICKS_MAX {
+                return Err(TooDeep);
+            }
+            self.findings.backticks += 1;
             self.findings.level += 1;
             let inner = self.nested(|scanner| rewrite(&inner, scanner.findings))?;
             self.findings.level -= 1;
-            for (index, &byte) in inner.iter().enumerate() {
-                let would_escape = || inner.get(index + 1).is_none_or(|b| b"\\$`\"\n".contains(b));
-                if byte == b'`' || (byte == b'\\' && would_escape()) {
+            self.findings.backticks -= 1;
+            // All that every shell unescapes is escaped: a `{` makes bash search the word for brace expansions,
+            // and that search misreads a bare `"` or `$(` in backticks.
+            for byte in inner {
+                if matches!(byte, b'`' | b'\\' | b'$')
+                    || (byte == b'"' && quoting == Quoting::Double)
+                {
                     outer.push(b'\\');
                 }
                 outer.push(byte);
@@ -123,6 +134,7 @@ impl<'s> Scanner<'s, '_> {
     }
 
     fn parameter_word(&mut self, quoting: Quoting) -> Scan {
+        let quoting = if quoting == Quoting::Double { Quoting::Expansion } else { quoting };
         // In a quoted expansion `'` is an ordinary character, yet bash skips a `}` between two.
         let mut between_quotes = false;
         while self.peek().is_some() && (between_quotes || !self.eat("}")) {
@@ -159,7 +171,7 @@ impl<'s> Scanner<'s, '_> {
                 let mut unclosed = 1_usize;
                 while let Some(byte) = scanner.peek().filter(|_| unclosed > 0) {
                     unclosed = unclosed + usize::from(byte == open) - usize::from(byte == close);
-                    scanner.step_or_quote(Quoting::Double)?;
+                    scanner.step_or_quote(Quoting::Expansion)?;
                 }
                 Ok(())
             })

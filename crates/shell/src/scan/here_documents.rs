@@ -56,7 +56,9 @@ impl Scanner<'_, '_> {
             }
             self.source = source;
             if is_rewritten {
-                self.edits.push((document.word, UNQUOTED_DELIMITER.into()));
+                let newlines = source[document.word.clone()].iter().filter(|&&b| b == b'\n');
+                let word = "\\\n".repeat(newlines.count()) + UNQUOTED_DELIMITER;
+                self.edits.push((document.word, word.into()));
                 if let Some(delimiter) = delimiter.clone() {
                     self.edits.push((delimiter, UNQUOTED_DELIMITER.into()));
                 }

@@ -59,6 +59,7 @@ pub fn scan(site: Site, pieces: &[Piece], references: &[Reference]) -> Result<Sc
         references,
         slots: Vec::new(),
         depth: 0,
+        backticks: 0,
         level: 0,
         rereads_left: source.len() * REREADS_MAX,
         assignments: Vec::new(),
@@ -114,6 +115,7 @@ struct Findings<'a> {
     references: &'a [Reference<'a>],
     slots: Vec<Slot>,
     depth: usize,
+    backticks: usize,
     level: usize,
     /// Bytes that may still be read again after a wrong guess. Keeps time linear.
     rereads_left: usize,

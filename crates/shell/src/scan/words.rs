@@ -24,6 +24,8 @@ pub enum Quoting {
         spreads: bool,
     },
     Double,
+    /// In arithmetic, or in the word of a quoted `${...}`. As `Double`, but for backticks.
+    Expansion,
     HereDocument,
 }
 
@@ -104,8 +106,9 @@ impl<'s> Scanner<'s, '_> {
         if self.eat("'") {
             self.single_quotes();
         } else if self.eat("\"") {
+            let is_bare = matches!(quoting, Quoting::Bare { .. });
             while self.peek().is_some() && !self.eat("\"") {
-                self.step(Quoting::Double)?;
+                self.step(if is_bare { Quoting::Double } else { Quoting::Expansion })?;
             }
         } else {
             self.step(quoting)?;
@@ -122,7 +125,7 @@ impl<'s> Scanner<'s, '_> {
                     self.value(Some(Form::Words), "\"", "\"");
                 }
                 Quoting::Bare { .. } => self.value(Some(Form::Text), "\"", "\""),
-                Quoting::Double => self.value(Some(Form::Text), "", ""),
+                Quoting::Double | Quoting::Expansion => self.value(Some(Form::Text), "", ""),
                 Quoting::HereDocument => self.value(Some(self.literal_form()), "", ""),
             },
             // Both do before a value what they do before a character that means nothing.

@@ -21,6 +21,9 @@ const PORTABLE: &[Context] = &[
     (r#"printf '<%s>' ${unset:-'a§'} "${unset:-'§'}" "${unset:-${unset:-§}}""#, "<a②><'①'><①>"),
     (r#"x=a§b; printf '<%s>' "${x#a§}" "${x%§b}" ${x##a§} "${x:+§}""#, "<b><a><b><①>"),
     (r#"x=§ y="§" z='§'; printf '<%s>' "$x" "$y" "$z""#, "<①><①><②>"),
+    (r#"printf '<%s>' "${unset:-`printf %s. §`}" "${unset:-"`printf %s. §`"}""#, "<①.><①.>"),
+    (r#"x=a§.b; printf '<%s>' "${x#"`printf %s a§.`"}" ${unset:-"`printf %s. §`"}"#, "<b><①.>"),
+    ("cat <<EOF\n${unset:-`printf %s. §`} ${unset:-\"`printf %s. §`\"}\nEOF\nprintf .", "①. ①.\n."),
     ("X=§ printenv X; printf .", "①\n."),
     ("export X=§; printenv X; printf .", "①\n."),
     (r#"f() { local x="§"; printf '<%s>' "$x" "$1"; }; f §"#, "<①><①>"),
@@ -122,9 +125,11 @@ proptest! {
 
 #[test]
 fn every_context_in_each_layer() {
-    for layer in LAYERS {
+    // Here bash's search for brace expansions is easily misled.
+    let substitution_in_backticks = [LAYERS[0], LAYERS[3]];
+    for layers in LAYERS.chunks(1).chain([&substitution_in_backticks[..]]) {
         for site in SITES {
-            assert_exact(site, "'\"\\ * $(touch canary)`touch canary`\nEOF\n\té\\", &[layer], "C");
+            assert_exact(site, "'\"\\ * $(touch canary)`touch canary`\nEOF\n\té\\", layers, "C");
         }
     }
 }

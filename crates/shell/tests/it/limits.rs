@@ -40,6 +40,17 @@ fn nesting_is_refused_just_past_its_limit() {
 }
 
 #[test]
+fn backticks_nest_five_deep() {
+    let nest = |depth| {
+        (0..depth).fold("echo §".to_owned(), |code, _| {
+            format!("echo `{}`", code.replace('\\', r"\\").replace('`', r"\`"))
+        })
+    };
+    assert_eq!(stdout(Site::Command, &nest(5), &[json!("a")]), "a\n");
+    assert_eq!(check(Site::Command, &pieces(&nest(6), &[json!("a")])).len(), 1);
+}
+
+#[test]
 fn every_kind_of_nesting_is_bounded() {
     for opener in ["$(", "( ", "((", "$((", "\"${x:-", "${a[", "$[", "a=(", "<(", "<<E\n$("] {
         let template = opener.repeat(100_000) + "§";

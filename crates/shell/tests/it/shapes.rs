@@ -61,6 +61,14 @@ fn a_script_gets_json_for_everything_but_a_string() {
 }
 
 #[test]
+fn a_value_is_one_word_in_backticks_in_arithmetic() {
+    for site in SITES {
+        let template = "echo $((`printf %s § | wc -c`)) \"$((`printf %s § | wc -c`))\"";
+        assert_eq!(stdout(site, template, &[json!("a  *")]), "4 4\n");
+    }
+}
+
+#[test]
 fn lines_keep_their_numbers() {
     let template = ": §\ncat >/dev/null <<'EOF'\n§\nEOF\n: `: \\\n§`\nno_such_program\n";
     for site in SITES {
