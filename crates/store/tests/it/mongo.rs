@@ -173,9 +173,9 @@ async fn a_bad_url_is_refused_without_its_password() {
     for (url, reason) in [
         (format!("mongodb://me:hunter2@{host}"), "names no database"),
         (format!("mongodb://me:hunter2@{host}/?appName=a"), "names no database"),
-        (format!("mongodb://me:hunter2/x@{host}/db"), "percent-encoded"),
-        (format!("mongodb://me:x?hunter2@{host}/db"), "percent-encoded"),
-        (format!("http://me:hunter2@{host}/db"), "mongodb://"),
+        (format!("mongodb://me:hunter2/x@{host}/db"), "URL encoded"),
+        (format!("mongodb://me:x?hunter2@{host}/db"), "host identifier"),
+        (format!("http://me:hunter2@{host}/db"), "scheme"),
         (format!("mongodb://{host}/db?colour=red"), "Unsupported option"),
     ] {
         let opened = MongoRuns::open(&url).await.map(drop);

@@ -1,5 +1,7 @@
 //! Sends a batch of writes as one unordered `bulkWrite`, and tells each write what became of it.
 
+use std::{collections::HashMap, io};
+
 use mongodb::{
     Client,
     error::{BulkWriteError, Error, ErrorKind, PartialBulkWriteResult, Result, WriteError},
@@ -53,10 +55,10 @@ fn replies(count: usize, written: Result<VerboseBulkWriteResult>) -> Result<Vec<
 /// Without a majority, a write may be rolled back, and so may the one that it was refused for.
 fn without_doubt(
     mut failure: BulkWriteError,
-) -> Result<(VerboseBulkWriteResult, std::collections::HashMap<usize, WriteError>)> {
+) -> Result<(VerboseBulkWriteResult, HashMap<usize, WriteError>)> {
     if let Some(doubt) = failure.write_concern_errors.pop() {
         let reason = format!("a majority did not confirm the write: {}", doubt.message);
-        return Err(Error::from(std::io::Error::other(reason)));
+        return Err(Error::from(io::Error::other(reason)));
     }
     match failure.partial_result {
         Some(PartialBulkWriteResult::Verbose(results)) => Ok((results, failure.write_errors)),

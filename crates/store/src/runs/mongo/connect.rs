@@ -2,24 +2,15 @@
 
 use mongodb::{
     Client, Database,
-    error::ErrorKind,
     options::{ClientOptions, ReadConcern, ReadPreference, WriteConcern},
 };
 
-use super::errors::{STORE, WAIT_TIME_MAX, store_error, timed};
+use super::errors::{STORE, WAIT_TIME_MAX, ask, store_error};
 use crate::StoreError;
 
 pub(super) async fn database(url: &str) -> Result<Database, StoreError> {
-    let mut options =
-        timed(ClientOptions::parse(url)).await.map_err(|error| match *error.kind {
-            // The parser quotes pieces of a URL that it cannot split, and any of them may be secret.
-            ErrorKind::InvalidArgument { .. } if may_hold_secret(url) => StoreError::unusable(
-                STORE,
-                "the URL is not valid: write mongodb://USER:PASSWORD@HOST:PORT/DATABASE?OPTIONS, \
-             with the password percent-encoded",
-            ),
-            _ => store_error(error),
-        })?;
+    // The parser's errors give positions and never quote the URL.
+    let mut options = ask(ClientOptions::parse(url)).await?;
     let name = options.default_database.clone().ok_or_else(|| {
         StoreError::unusable(STORE, "the URL names no database: add a path, such as /botferry")
     })?;
@@ -34,11 +25,6 @@ pub(super) async fn database(url: &str) -> Result<Database, StoreError> {
     options.connect_timeout.get_or_insert(WAIT_TIME_MAX);
     options.app_name.get_or_insert_with(|| "botferry".into());
     Ok(Client::with_options(options).map_err(store_error)?.database(&name))
-}
-
-fn may_hold_secret(url: &str) -> bool {
-    let url = url.to_ascii_lowercase();
-    ["@", "password", "token"].iter().any(|sign| url.contains(sign))
 }
 
 #[cfg(test)]
