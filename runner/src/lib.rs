@@ -1,1 +1,144 @@
 //! Botferry's runner: claims, materializes and executes runs.
+//!
+//! It knows no catalog. All that it executes comes from the run's own snapshot, verified as it is
+//! read. It owns a run only while its lease lives, and every write proves that ownership again.
+
+mod attempt;
+mod cache;
+mod claim;
+mod code;
+mod environment;
+mod execution;
+mod files;
+mod intake;
+mod lease;
+mod logs;
+mod reporter;
+mod scratch;
+mod tool;
+mod watcher;
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context as _;
+use botferry_ledger::Ledger;
+use botferry_types::PoolName;
+use botferry_warden::{Policy, Wardens};
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use environment::ToolSettings;
+pub use lease::{LEASE_DEFAULT, parse_lease};
+
+/// After the drain time, how long the last reports may take.
+const HAND_OVER_TIME_MAX: Duration = Duration::from_secs(8);
+
+pub struct Options {
+    pub pool: PoolName,
+    pub slots: u16,
+    pub scratch: PathBuf,
+    pub cache_bytes_max: u64,
+    pub lease: Duration,
+    /// How long running tools may go on once the runner is told to stop.
+    pub drain_time: Duration,
+    pub epoch: u64,
+    pub tools: ToolSettings,
+    /// What tools may reach. The scratch directory and `tools`' grants are added to it.
+    pub policy: Policy,
+}
+
+impl Options {
+    pub const SLOTS_DEFAULT: u16 = 16;
+    /// Holds 32 collections of the largest size.
+    pub const CACHE_BYTES_DEFAULT: u64 = 1 << 30;
+}
+
+#[derive(Clone, Default)]
+pub struct Metrics {
+    pub attempts: Counter,
+    pub dead_letters: Counter,
+    pub runs_active: Gauge,
+}
+
+pub struct Runner {
+    ledger: Ledger,
+    pool: PoolName,
+    slots: u16,
+    lease: Duration,
+    drain_time: Duration,
+    epoch: u64,
+    scratch: scratch::Scratch,
+    code: code::CodeCache,
+    layers: cache::LayerCache,
+    environment: BTreeMap<String, String>,
+    wardens: Wardens,
+    active: watcher::Active,
+    /// No new run is taken, and no new tool starts.
+    draining: CancellationToken,
+    /// Stops the tools of every run.
+    interrupt: CancellationToken,
+    pub metrics: Metrics,
+}
+
+impl Runner {
+    pub fn new(ledger: Ledger, options: Options) -> anyhow::Result<Arc<Self>> {
+        let Options { scratch, tools, mut policy, .. } = options;
+        let scratch = scratch::Scratch::open(&scratch)
+            .with_context(|| format!("BOTFERRY_SCRATCH: cannot use {}", scratch.display()))?;
+        policy.hidden.push(scratch.root().into());
+        policy.readable.extend(tools.tools_read.iter().cloned());
+        policy.writable.extend(tools.tools_write.iter().cloned());
+        Ok(Arc::new(Self {
+            pool: options.pool,
+            slots: options.slots,
+            lease: options.lease,
+            drain_time: options.drain_time,
+            epoch: options.epoch,
+            code: code::CodeCache::new(ledger.clone()),
+            layers: cache::LayerCache::new(
+                ledger.clone(),
+                scratch.cache(),
+                options.cache_bytes_max,
+            ),
+            environment: tools.inherited_environment(),
+            wardens: Wardens::new(policy).context("BOTFERRY_TOOLS_READ or BOTFERRY_TOOLS_WRITE")?,
+            active: watcher::Active::default(),
+            draining: CancellationToken::new(),
+            interrupt: CancellationToken::new(),
+            metrics: Metrics::default(),
+            scratch,
+            ledger,
+        }))
+    }
+
+    /// Takes runs until `stop`, then hands over those that it holds. `serving` says whether it is
+    /// taking runs.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken, serving: watch::Sender<bool>) {
+        let (set_tenure, tenure) = watch::channel(None);
+        let attempts = TaskTracker::new();
+        let work = async {
+            stop.run_until_cancelled(self.take_runs(tenure.clone(), &attempts, &serving)).await;
+            serving.send_replace(false);
+            self.draining.cancel();
+            attempts.close();
+            if tokio::time::timeout(self.drain_time, attempts.wait()).await.is_err() {
+                self.interrupt.cancel();
+                return tokio::time::timeout(HAND_OVER_TIME_MAX, attempts.wait()).await.is_ok();
+            }
+            true
+        };
+        let all_handed_over = tokio::select! {
+            handed_over = work => handed_over,
+            never = self.keep_lease(&set_tenure) => never,
+            never = self.watch_owned_runs(tenure.clone()) => never,
+            never = self.scratch.keep_clear() => never,
+        };
+        // While any tool may live, the lease must run out by itself.
+        let last = tenure.borrow().clone().filter(|_| all_handed_over);
+        if let Some(tenure) = last {
+            let closed = self.ledger.runs.close_lease(&tenure.runner);
+            let _ = tokio::time::timeout(Duration::from_secs(1), closed).await;
+        }
+    }
+}

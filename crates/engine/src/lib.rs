@@ -3,6 +3,7 @@
 //! State and an input give new state and effects. Nothing here reads a clock or does I/O.
 
 pub mod graph;
+pub mod lifecycle;
 mod reason;
 
 pub use reason::Reason;

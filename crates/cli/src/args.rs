@@ -1,0 +1,258 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use botferry_runner::{LEASE_DEFAULT, ToolSettings, parse_lease};
+use botferry_types::{PoolName, RunId};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+const EXAMPLES: &str = "\
+Examples:
+  botferry new hello && botferry run hello --var name=Ada
+  BOTFERRY_URL=https://bots.example.com BOTFERRY_TOKEN=... botferry launch nightly
+
+Exit status: 0 done, 1 the run did not complete, 2 refused or wrong usage, 3 the run is paused.";
+
+/// Run and launch bots, on this machine or on a Botferry cluster.
+#[derive(Parser)]
+#[command(name = "botferry", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print one JSON document on stdout
+    #[arg(long, global = true)]
+    pub json: bool,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+/// Where commands go.
+#[derive(Args)]
+#[command(next_help_heading = "Where commands go")]
+pub struct Target {
+    /// A publisher. Without one, everything happens in this process
+    #[arg(long, global = true, env = "BOTFERRY_URL", value_name = "BOTFERRY_URL")]
+    pub url: Option<String>,
+    /// The publisher's token
+    #[arg(long, global = true, env = "BOTFERRY_TOKEN", hide_env_values = true)]
+    pub token: Option<String>,
+    /// The embedded store [default: botferry in the user's data directory]
+    #[arg(long, global = true, env = "BOTFERRY_HOME", value_name = "BOTFERRY_HOME")]
+    pub home: Option<PathBuf>,
+    /// Bots to launch by name when embedded, one per subdirectory
+    #[arg(long, global = true, env = "BOTFERRY_CATALOG", value_name = "BOTFERRY_CATALOG")]
+    pub catalog: Option<PathBuf>,
+    /// How long after a killed embedded command its run can be taken up again
+    #[arg(long, global = true, env = "BOTFERRY_LEASE", value_name = "BOTFERRY_LEASE")]
+    #[arg(default_value = LEASE_DEFAULT, value_parser = parse_lease)]
+    pub lease: std::time::Duration,
+    #[command(flatten)]
+    pub tools: ToolSettings,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Launch a bot, show its progress and wait for it
+    Run(Launch),
+    /// Launch a bot and return
+    Launch(Launch),
+    /// Check a bot and its children, and report every problem
+    Validate {
+        /// A bundle directory, a .bot file or a .botz archive
+        #[arg(value_name = "PATH")]
+        bot: PathBuf,
+    },
+    /// List what would travel with a launch, and what would not
+    Freeze {
+        #[arg(value_name = "PATH")]
+        bot: PathBuf,
+    },
+    /// Make a new bundle that runs at once
+    New { directory: PathBuf },
+    /// Write a bundle as a .botz archive
+    Pack {
+        directory: PathBuf,
+        /// [default: NAME.botz]
+        #[arg(short, long)]
+        output: Option<PathBuf>,
+    },
+    /// Draw a bot's workflow
+    Graph {
+        #[arg(value_name = "PATH")]
+        bot: PathBuf,
+        #[arg(long, default_value = "mermaid")]
+        format: GraphFormat,
+    },
+    /// Serve the API on loopback, and execute every run of the embedded store
+    Dev {
+        #[arg(long, env = "BOTFERRY_LISTEN", default_value = "127.0.0.1:7420")]
+        listen: String,
+    },
+    /// Inspect and steer runs
+    #[command(subcommand)]
+    Runs(Runs),
+}
+
+#[derive(Clone, Copy, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum GraphFormat {
+    Mermaid,
+    Dot,
+}
+
+pub type Pair = (String, String);
+
+fn pair(text: &str) -> Result<Pair, &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+#[derive(Args)]
+pub struct Launch {
+    /// A bundle directory, a .bot file, a .botz archive or a bot's name. An existing path wins
+    pub bot: PathBuf,
+    #[command(flatten)]
+    pub vars: Vars,
+    /// Start from the values of one of the bot's presets
+    #[arg(long)]
+    pub preset: Option<String>,
+    #[command(flatten)]
+    pub allowances: Allowances,
+    /// Stop the run after it has executed for this long, such as 10m
+    #[arg(long, value_name = "DURATION")]
+    pub timeout: Option<String>,
+    /// Keep a label on the run
+    #[arg(long = "label", value_name = "NAME=VALUE", value_parser = pair)]
+    pub labels: Vec<Pair>,
+    /// The pool of runners to use
+    #[arg(long)]
+    pub pool: Option<PoolName>,
+    /// Resume a failed run automatically, up to this many times
+    #[arg(long)]
+    pub retries: Option<u32>,
+    /// The wait before the first retry, which doubles for each further one [default: 1s]
+    #[arg(long, value_name = "DURATION", requires = "retries")]
+    pub backoff: Option<String>,
+    /// Keep a directory such as node_modules out of checkpoints
+    #[arg(long, value_name = "DIRECTORY")]
+    pub rebuildable: Vec<String>,
+    /// A repeat with the same key gives the same run
+    #[arg(long, value_name = "KEY")]
+    pub idempotency_key: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Vars {
+    /// Set one of the bot's vars
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = pair)]
+    pub values: Vec<Pair>,
+    /// Set a var to the text of a file
+    #[arg(long = "var-file", value_name = "NAME=PATH", value_parser = pair)]
+    pub files: Vec<Pair>,
+}
+
+#[derive(Args)]
+pub struct Allowances {
+    /// Replace a cap of the bot's budget, such as max_duration=1h
+    #[arg(long, value_name = "CAP=VALUE", value_parser = pair)]
+    pub budget: Vec<Pair>,
+    /// Run without a feature that Botferry does not execute
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub without: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct Continued {
+    pub run: RunId,
+    /// Return at once, and do not wait for the run
+    #[arg(long)]
+    pub detach: bool,
+}
+
+#[derive(Args)]
+pub struct Followed {
+    pub run: RunId,
+    /// Go on until the run ends or pauses
+    #[arg(short, long)]
+    pub follow: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Runs {
+    /// List runs, newest first
+    List(ListQuery),
+    /// Show a run with its operations and outputs
+    Show { run: RunId },
+    /// Wait until a run ends or pauses. Embedded, this also executes it
+    Wait { run: RunId },
+    /// Print what a run's tools printed, its children's too
+    Logs(Followed),
+    /// Print a run's journal
+    Events(Followed),
+    /// List the files that a run left, or fetch one
+    Files {
+        run: RunId,
+        /// The file to fetch
+        path: Option<String>,
+        /// Write it here, and not to stdout
+        #[arg(short, long, requires = "path")]
+        output: Option<PathBuf>,
+    },
+    /// Stop a run for good
+    Cancel { run: RunId },
+    /// Stop a run until it is resumed
+    Pause { run: RunId },
+    /// Continue a paused run, or an ended one as a new run
+    Resume {
+        #[command(flatten)]
+        target: Continued,
+        /// Answer a field of the human node that waits
+        #[arg(long = "answer", value_name = "FIELD=VALUE", value_parser = pair)]
+        answers: Vec<Pair>,
+        /// Which human node the answers are for, if several wait
+        #[arg(long)]
+        node: Option<String>,
+        /// Continue although the workflow has changed
+        #[arg(long)]
+        force: bool,
+        /// Keep the run's own bytes, whatever the bot's name stands for now
+        #[arg(long, conflicts_with = "source")]
+        frozen: bool,
+        /// Continue on this bot
+        #[arg(long, value_name = "PATH")]
+        source: Option<PathBuf>,
+        #[command(flatten)]
+        allowances: Allowances,
+    },
+    /// Continue an ended run from its checkpoint, as a new run on the same bytes
+    Retry(Continued),
+    /// Start an ended run again, as a new run on the same bytes and inputs
+    Replay(Continued),
+    /// Continue from a run's checkpoint, as a new run with other vars or source
+    Fork {
+        #[command(flatten)]
+        target: Continued,
+        #[command(flatten)]
+        vars: Vars,
+        /// Continue on this bot
+        #[arg(long, value_name = "PATH")]
+        source: Option<PathBuf>,
+        #[command(flatten)]
+        allowances: Allowances,
+    },
+}
+
+#[derive(Args)]
+pub struct ListQuery {
+    /// queued, running, paused, completed, failed, cancelled or timed_out
+    #[arg(long)]
+    pub status: Option<String>,
+    #[arg(long)]
+    pub bot: Option<String>,
+    /// [default: 50]
+    #[arg(long)]
+    pub limit: Option<String>,
+    /// Go on from an earlier page
+    #[arg(long)]
+    pub cursor: Option<String>,
+}

@@ -1,0 +1,143 @@
+//! The publisher and the runner in this process, on SQLite, a directory and an in-process queue.
+
+use std::{
+    fs::DirBuilder, os::unix::fs::DirBuilderExt as _, path::PathBuf, sync::Arc, time::Duration,
+};
+
+use axum::Router;
+use botferry_broker::MemoryBroker;
+use botferry_bundle::Catalog;
+use botferry_ledger::Ledger;
+use botferry_publisher::{ApiError, Publisher, Upkeep};
+use botferry_runner::{Runner, ToolSettings};
+use botferry_store::{DirectoryBlobs, SqliteRuns};
+use botferry_types::{PoolName, RunId, RunKey, Tenant};
+use botferry_warden::{Policy, Reach};
+use serde_json::json;
+use tokio::{sync::watch, task::JoinHandle};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    args::Target,
+    output::{Exit, Output, local},
+};
+
+const TEND_INTERVAL: Duration = Duration::from_millis(500);
+
+pub struct Embedded {
+    pub router: Router,
+    /// Made for this process alone.
+    pub token: String,
+    publisher: Arc<Publisher>,
+    ledger: Ledger,
+    home: PathBuf,
+    lease: Duration,
+    tools: ToolSettings,
+    stopping: CancellationToken,
+}
+
+/// A runner at work in this process.
+pub struct Executing {
+    stop: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+impl Executing {
+    /// A run that is not finished goes back to the queue.
+    pub async fn stop(self) {
+        self.stop.cancel();
+        let _ = self.task.await;
+    }
+}
+
+impl Embedded {
+    pub async fn open(target: &Target) -> Result<Self, ApiError> {
+        let home = target.home.clone().or_else(|| Some(dirs::data_dir()?.join("botferry")));
+        let home = home.ok_or_else(|| local("no data directory is known", "set BOTFERRY_HOME"))?;
+        let open = async {
+            DirBuilder::new().recursive(true).mode(0o700).create(&home)?;
+            let ledger = Ledger {
+                runs: Arc::new(SqliteRuns::open(&home.join("store/runs.sqlite"))?),
+                blobs: Arc::new(DirectoryBlobs::open(&home.join("store/blobs"))?),
+                broker: Arc::new(MemoryBroker::default()),
+            };
+            ledger.runs.prepare().await?;
+            ledger.blobs.prepare().await?;
+            anyhow::Ok((ledger, home.canonicalize()?))
+        };
+        let failed = |error| local(format!("BOTFERRY_HOME: cannot use {}", home.display()), error);
+        let (ledger, home) = open.await.map_err(failed)?;
+        let (token, stopping) =
+            (uuid::Uuid::new_v4().simple().to_string(), CancellationToken::new());
+        let options = botferry_publisher::Options {
+            catalog: Catalog::new(target.catalog.clone()),
+            admin_token: token.clone(),
+            epoch: 0,
+        };
+        let publisher = Publisher::new(ledger.clone(), options, stopping.clone());
+        let (router, lease, tools) = (publisher.router(), target.lease, target.tools.clone());
+        Ok(Self { router, token, publisher, ledger, home, lease, tools, stopping })
+    }
+
+    /// Starts a runner. It hears only of runs that this process launches, resumes or tends.
+    pub fn execute(&self, output: &Output, pool: PoolName) -> Result<Executing, ApiError> {
+        let gaps = botferry_warden::confinement_gaps();
+        if !gaps.is_empty() {
+            output.note(&format!("note: tools are not fully confined: {}", gaps.join("; ")));
+        }
+        let options = botferry_runner::Options {
+            pool,
+            slots: botferry_runner::Options::SLOTS_DEFAULT,
+            scratch: self.home.join("scratch"),
+            cache_bytes_max: botferry_runner::Options::CACHE_BYTES_DEFAULT,
+            lease: self.lease,
+            drain_time: Duration::ZERO,
+            epoch: 0,
+            tools: self.tools.clone(),
+            policy: Policy {
+                confine: true,
+                reach: Reach::Host,
+                hidden: vec![self.home.join("store")],
+                readable: Vec::new(),
+                writable: Vec::new(),
+            },
+        };
+        let runner = Runner::new(self.ledger.clone(), options)
+            .map_err(|error| local("cannot start the runner", error))?;
+        let stop = CancellationToken::new();
+        let task = tokio::spawn(runner.run(stop.clone(), watch::channel(false).0));
+        Ok(Executing { stop, task })
+    }
+
+    /// Does for one run what a cluster's publishers do for all. It returns only with an error.
+    pub async fn tend(&self, run_id: &RunId) -> ApiError {
+        let key = RunKey::new(&Tenant::default(), run_id);
+        let mut upkeep = Upkeep::new(self.publisher.clone());
+        loop {
+            match upkeep.tend(&key).await {
+                Err(error) if error.error_code != "service_unavailable" => return error,
+                _ => tokio::time::sleep(TEND_INTERVAL).await,
+            }
+        }
+    }
+}
+
+pub async fn dev(output: &Output, target: &Target, listen: &str) -> Result<Exit, ApiError> {
+    let interrupted = botferry_server::termination().map_err(|error| local("signals", error))?;
+    let embedded = Embedded::open(target).await?;
+    let listening = embedded.publisher.clone().listen(listen).await;
+    let (url, server) = listening.map_err(|error| local("cannot serve", error))?;
+    let executing = embedded.execute(output, PoolName::default())?;
+    let token = &embedded.token;
+    output.result(&json!({"url": url, "token": token}), || {
+        format!("export BOTFERRY_URL={url} BOTFERRY_TOKEN={token}\n")
+    });
+    let stop = embedded.stopping.clone();
+    tokio::spawn(async move {
+        interrupted.cancelled().await;
+        stop.cancel();
+    });
+    let served = server.await;
+    executing.stop().await;
+    served.map(|()| Exit::Done).map_err(|error| local("the server has stopped", error))
+}

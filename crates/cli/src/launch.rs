@@ -1,0 +1,138 @@
+//! `run` and `launch`, and the sending of any request that carries code from this machine.
+
+use std::path::Path;
+
+use axum::http::Method;
+use botferry_bundle::{Frozen, compress, freeze_path};
+use botferry_engine::lifecycle::RunSummary;
+use botferry_publisher::{
+    ApiError, refusal_of,
+    request::{LaunchRequest, RetryRequest},
+};
+use botferry_types::Digest;
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::{
+    args::{Launch, Pair, Vars},
+    client::{Client, parse, unexpected},
+    follow::{OnInterrupt, follow},
+    output::{Exit, Output, local},
+};
+
+pub async fn run(client: &Client, output: &Output, launch: Launch) -> Result<Exit, ApiError> {
+    let run = submit(client, launch).await?;
+    follow(client, output, run, OnInterrupt::Cancel).await
+}
+
+pub async fn launch(client: &Client, output: &Output, launch: Launch) -> Result<Exit, ApiError> {
+    Ok(detach(client, output, &submit(client, launch).await?))
+}
+
+/// Reports a run that this command does not wait for.
+pub fn detach(client: &Client, output: &Output, run: &RunSummary) -> Exit {
+    let run_id = &run.run_id;
+    output.result(run, || format!("{run_id}\n"));
+    if client.embedded().is_some() && !run.status.is_settled() {
+        output.note(&format!(
+            "The run is waiting: `botferry runs wait {run_id}` executes it, and so does `botferry dev`."
+        ));
+    }
+    Exit::Done
+}
+
+/// The name that a `BOT` argument gives, or `None` if it is a path. An existing path wins.
+pub fn name_in(bot: &Path) -> Option<&str> {
+    let could_be_a_name = |text: &&str| {
+        !text.starts_with(['.', '/', '~'])
+            && !text.ends_with(".botz")
+            && text.matches('/').count() < 2
+    };
+    bot.to_str().filter(could_be_a_name).filter(|_| bot.symlink_metadata().is_err())
+}
+
+/// Refuses what does not compile, before anything is sent.
+pub fn checked(frozen: Frozen) -> Result<Frozen, ApiError> {
+    match frozen.compilation.plan {
+        Some(_) => Ok(frozen),
+        None => Err(refusal_of(&frozen.bot, &frozen.compilation.diagnostics)),
+    }
+}
+
+pub fn freeze(path: &Path) -> Result<Frozen, ApiError> {
+    checked(freeze_path(path)?)
+}
+
+pub fn texts(pairs: Vec<Pair>) -> Map<String, Value> {
+    pairs.into_iter().map(|(name, text)| (name, text.into())).collect()
+}
+
+impl Vars {
+    pub fn read(self) -> Result<Map<String, Value>, ApiError> {
+        let mut vars = Map::new();
+        for (name, path) in self.files {
+            let text = std::fs::read_to_string(&path).map_err(|error| local(&path, error))?;
+            vars.insert(name, text.trim_start_matches('\u{feff}').into());
+        }
+        vars.extend(texts(self.values));
+        Ok(vars)
+    }
+}
+
+async fn submit(client: &Client, launch: Launch) -> Result<RunSummary, ApiError> {
+    let name = name_in(&launch.bot);
+    let frozen = name.is_none().then(|| freeze(&launch.bot)).transpose()?;
+    let request = LaunchRequest {
+        bot: name.map(String::from),
+        source: None,
+        snapshot: frozen.as_ref().map(|frozen| frozen.snapshot.clone()),
+        vars: launch.vars.read()?,
+        preset: launch.preset,
+        budget: texts(launch.allowances.budget),
+        labels: launch.labels.into_iter().collect(),
+        pool: launch.pool,
+        timeout: launch.timeout,
+        without: launch.allowances.without,
+        rebuildable: launch.rebuildable,
+        retry: launch.retries.map(|retries| RetryRequest { retries, backoff: launch.backoff }),
+    };
+    let key = launch.idempotency_key.as_deref().map(|key| ("idempotency-key", key));
+    post(client, &["runs"], key.as_slice(), &request, frozen.as_ref()).await.map_err(|mut error| {
+        if name.is_some() && matches!(&*error.error_code, "bot_not_found" | "invalid_bot_name") {
+            error.error.push_str(", and there is no such path here");
+        }
+        error
+    })
+}
+
+/// Posts a request. If it names layers that the publisher lacks, uploads those and posts it again.
+pub async fn post(
+    client: &Client,
+    path: &[&str],
+    headers: &[(&str, &str)],
+    request: &impl Serialize,
+    frozen: Option<&Frozen>,
+) -> Result<RunSummary, ApiError> {
+    let (url, body) = (client.url(path, &[]), serde_json::to_vec(request).expect("plain data"));
+    let (body, headers) =
+        (Bytes::from(body), [headers, &[("content-type", "application/json")]].concat());
+    let mut unsent: Vec<_> = frozen.iter().flat_map(|frozen| &frozen.layers).collect();
+    loop {
+        let refusal = match client.send(Method::POST, &url, &headers, body.clone()).await {
+            Ok(reply) => return parse(reply).await,
+            Err(refusal) => refusal,
+        };
+        let Some(missing) = refusal.details.get("missing").cloned() else { return Err(refusal) };
+        let missing: Vec<Digest> = serde_json::from_value(missing).map_err(unexpected)?;
+        let layers: Vec<_> =
+            unsent.extract_if(.., |layer| missing.contains(&layer.digest)).collect();
+        if layers.is_empty() {
+            return Err(refusal);
+        }
+        for layer in layers {
+            let url = client.url(&["layers", &layer.digest.to_string()], &[]);
+            let _empty = client.send(Method::PUT, &url, &[], compress(&layer.tar).into()).await?;
+        }
+    }
+}

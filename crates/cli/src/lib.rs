@@ -1,1 +1,0 @@
-//! Run and launch bots, on a laptop or on a Botferry cluster.

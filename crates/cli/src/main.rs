@@ -1,0 +1,56 @@
+//! `botferry`: a client of the publisher's API, with a publisher and a runner inside for when there
+//! is no cluster. Both ways, a command takes the same route.
+
+mod args;
+mod author;
+mod client;
+mod embedded;
+mod follow;
+mod launch;
+mod output;
+mod render;
+mod runs;
+
+use std::process::ExitCode;
+
+use botferry_publisher::ApiError;
+use clap::Parser as _;
+
+use crate::{
+    args::{Cli, Command},
+    client::Client,
+    output::{Exit, Output},
+};
+
+async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
+    let Cli { command, target, .. } = cli;
+    let connect = || Client::connect(&target);
+    match command {
+        Command::Run(launch) => launch::run(&connect().await?, output, launch).await,
+        Command::Launch(launch) => launch::launch(&connect().await?, output, launch).await,
+        Command::Runs(command) => runs::execute(&connect().await?, output, command).await,
+        Command::Validate { bot } => author::validate(output, &bot, &target),
+        Command::Freeze { bot } => author::freeze(output, &bot, &target),
+        Command::Graph { bot, format } => author::graph(output, &bot, &target, format),
+        Command::New { directory } => author::scaffold(output, &directory),
+        Command::Pack { directory, output: file } => author::pack(output, &directory, file),
+        Command::Dev { listen } => embedded::dev(output, &target, &listen).await,
+    }
+}
+
+fn main() -> ExitCode {
+    botferry_warden::serve_if_warden();
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") {
+            Output::new(true).document(&ApiError::new("invalid_usage", error.to_string()));
+        }
+        error.exit()
+    });
+    botferry_server::start_logging("error,botferry=warn");
+    let output = Output::new(cli.json);
+    let runtime = tokio::runtime::Runtime::new().expect("the system gives threads");
+    let exit =
+        runtime.block_on(execute(cli, &output)).unwrap_or_else(|error| output.refusal(&error));
+    runtime.shutdown_background();
+    ExitCode::from(exit as u8)
+}

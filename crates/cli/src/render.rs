@@ -1,0 +1,201 @@
+//! Runs as text for people.
+
+use std::{collections::HashMap, time::Duration};
+
+use botferry_engine::lifecycle::{
+    Event, EventKind, OperationStatus, OperationView, PauseView, Quality, RunSummary, Stream,
+};
+use botferry_types::RunId;
+use serde::Deserialize as _;
+use serde_json::Value;
+
+/// `--json` has the whole of a longer output.
+const OUTPUT_CHARS_SHOWN: usize = 2000;
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn name(value: impl serde::Serialize) -> String {
+    text(&serde_json::to_value(value).unwrap_or_default()).to_owned()
+}
+
+fn took(duration: Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{} ms", duration.as_millis()),
+        1..60 => format!("{:.1} s", duration.as_secs_f32()),
+        seconds => humantime::format_duration(Duration::from_secs(seconds)).to_string(),
+    }
+}
+
+fn indented(text: &str, indent: &str) -> String {
+    text.lines().map(|line| format!("{indent}{line}\n")).collect()
+}
+
+/// Turns a run's events into lines, with each child's indented under its parent's.
+pub struct Progress {
+    depths: HashMap<RunId, usize>,
+}
+
+impl Progress {
+    pub fn new(run_id: RunId) -> Self {
+        Self { depths: HashMap::from([(run_id, 1)]) }
+    }
+
+    pub fn line(&mut self, event: Event) -> Option<String> {
+        let depth = self.depths.get(&event.run_id).copied().unwrap_or(1);
+        let line = match event.kind {
+            EventKind::OperationStarted { node, kind, .. } if kind == "tool" => format!("· {node}"),
+            EventKind::OperationEnded(operation) => {
+                let mark =
+                    if operation.status == OperationStatus::Completed { '✓' } else { '✗' };
+                format!(
+                    "{mark} {} ({})",
+                    operation.node,
+                    took(event.at.since(operation.started_at))
+                )
+            }
+            EventKind::ChildStarted { child_run_id, bot } => {
+                self.depths.insert(child_run_id, depth + 1);
+                format!("↳ {bot}")
+            }
+            EventKind::Log(log) if log.stream == Stream::Stderr => indented(&log.text, "  "),
+            EventKind::RunQueued { note: Some(note) } => format!("queued: {note}"),
+            EventKind::Notice(notice) => format!("note: {}", notice.message),
+            _ => return None,
+        };
+        Some(indented(&line, &"  ".repeat(depth)).trim_end().to_owned())
+    }
+}
+
+fn status(run: &RunSummary) -> String {
+    let mut line = run.status.to_string();
+    if let (Some(started), Some(ended)) = (run.started_at, run.ended_at) {
+        line += &format!(" after {}", took(ended.since(started)));
+    }
+    if run.quality == Some(Quality::Degraded) {
+        line += ", degraded";
+    }
+    match &run.reason {
+        Some(reason) => format!("{line}: {} ({})\n", reason.message.trim_end(), reason.code),
+        None => line + "\n",
+    }
+}
+
+fn how_to_resume(run: &RunSummary, pause: &PauseView) -> String {
+    let answers = pause.fields.iter().map(|field| match &*field.choices {
+        [] => format!(" --answer {}=<{}>", field.name, field.type_name),
+        choices => format!(" --answer {}=<{}>", field.name, choices.join("|")),
+    });
+    let (mut answers, mut question) = (answers.collect::<String>(), String::new());
+    if let (Some(node), Some(_)) = (&pause.node, &pause.run_id) {
+        question = format!("\n{node} asks:\n{}", indented(&pause.instructions, "  "));
+        if answers.is_empty() {
+            answers = " --answer NAME=VALUE".into();
+        }
+    }
+    format!("{question}\nTo continue: botferry runs resume {}{answers}\n", run.run_id)
+}
+
+fn outputs(detail: &Value) -> String {
+    let operations = detail["operations"].as_array().into_iter().flatten();
+    let order: HashMap<_, _> =
+        operations.map(|operation| text(&operation["node"])).zip(0..).collect();
+    let mut outputs: Vec<_> = detail["outputs"].as_object().into_iter().flatten().collect();
+    outputs.sort_by_key(|(node, _)| order.get(node.as_str()).copied());
+    let show = |(node, output): (&String, &Value)| {
+        let is_plain = output.as_object().is_some_and(|fields| fields.len() == 1);
+        let whole = output["result"].as_str().filter(|_| is_plain);
+        let whole = whole.map_or_else(|| output.to_string(), String::from);
+        let mut shown: String = whole.chars().take(OUTPUT_CHARS_SHOWN).collect();
+        if shown.len() < whole.len() {
+            shown += " … (--json has the rest)";
+        }
+        match shown.lines().count() {
+            0 => String::new(),
+            1 => format!("{node}: {shown}\n"),
+            _ => format!("{node}:\n{}", indented(&shown, "  ")),
+        }
+    };
+    outputs.into_iter().map(show).collect()
+}
+
+/// What is left to say of a run whose progress has been shown.
+pub fn outcome(run: &RunSummary, detail: &Value) -> String {
+    let resume = run.pause.as_ref().map(|pause| how_to_resume(run, pause)).unwrap_or_default();
+    format!("{}{}{resume}", outputs(detail), status(run))
+}
+
+pub fn detail(run: &RunSummary, detail: &Value) -> String {
+    let mut shown = format!("run       {}\nbot       {}\n", run.run_id, run.bot);
+    shown += &format!("snapshot  {}\ncreated   {}\n", run.snapshot, run.created_at);
+    if let Some(lineage) = &run.lineage {
+        shown += &format!("lineage   {} from {}\n", name(lineage.relation), lineage.parent_run_id);
+    }
+    if let Some(retry) = &run.retried_as {
+        shown += &format!("retry     {retry}\n");
+    }
+    for attempt in detail["attempts"].as_array().into_iter().flatten() {
+        shown += &format!(
+            "attempt   {} on {}\n",
+            text(&attempt["started_at"]),
+            text(&attempt["runner"])
+        );
+    }
+    shown += &format!("status    {}", status(run));
+    let operations = Vec::<OperationView>::deserialize(&detail["operations"]).unwrap_or_default();
+    let operations = operations.iter().map(|operation| {
+        let time = operation.ended_at.map(|ended| took(ended.since(operation.started_at)));
+        format!(
+            "{:<10} {:>8}  {}\n",
+            name(operation.status),
+            time.unwrap_or_default(),
+            operation.node
+        )
+    });
+    for (title, section) in [("operations", operations.collect()), ("outputs", outputs(detail))] {
+        if !section.is_empty() {
+            shown += &format!("\n{title}\n{}", indented(&section, "  "));
+        }
+    }
+    shown + &run.pause.as_ref().map(|pause| how_to_resume(run, pause)).unwrap_or_default()
+}
+
+pub fn list(runs: &[RunSummary]) -> String {
+    let width = runs.iter().map(|run| run.run_id.as_str().len()).max().unwrap_or(0);
+    let rows = runs.iter().map(|run| {
+        format!(
+            "{:<width$}  {:<9}  {}  {}\n",
+            run.run_id,
+            name(run.status),
+            run.created_at,
+            run.bot
+        )
+    });
+    format!(
+        "{:<width$}  {:<9}  {:<24}  BOT\n{}",
+        "RUN",
+        "STATUS",
+        "CREATED",
+        rows.collect::<String>()
+    )
+}
+
+pub fn log(log: &Value) -> String {
+    indented(text(&log["text"]), &format!("{} | ", text(&log["node"])))
+}
+
+pub fn event(event: &Value) -> String {
+    let seq = event["seq"].as_u64().unwrap_or_default();
+    format!("{seq:>4}  {}  {}  {}\n", text(&event["at"]), text(&event["type"]), event["data"])
+}
+
+pub fn file(file: &Value) -> String {
+    let (path, bytes) = (text(&file["path"]), file["bytes"].as_u64().unwrap_or_default());
+    match text(&file["kind"]) {
+        "file" => format!("{bytes:>12}  {path}\n"),
+        "symlink" => format!("{:>12}  {path} -> {}\n", "", text(&file["target"])),
+        "left_out" => format!("{:>12}  {path}/ (rebuildable, not kept)\n", ""),
+        _ => format!("{:>12}  {path}/\n", ""),
+    }
+}

@@ -1,0 +1,193 @@
+//! `botferry runs …`
+
+use std::{io::Write as _, path::PathBuf};
+
+use axum::http::Method;
+use botferry_bundle::Frozen;
+use botferry_engine::lifecycle::RunSummary;
+use botferry_publisher::{
+    ApiError,
+    request::{ForkRequest, ResumeRequest},
+};
+use botferry_types::RunId;
+use bytes::Bytes;
+use http_body_util::BodyExt as _;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::{
+    args::{Continued, Followed, ListQuery, Runs},
+    client::{Client, unexpected},
+    follow::{OnInterrupt, Pages, follow, tended},
+    launch::{detach, freeze, post, texts},
+    output::{Exit, Output, local},
+    render,
+};
+
+/// How long `cancel` and `pause` wait for the run's owner. It outlasts a dead owner's lease.
+const REQUEST_HOLD: &str = "20s";
+
+struct Commands<'a> {
+    client: &'a Client,
+    output: &'a Output,
+}
+
+pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<Exit, ApiError> {
+    let commands = Commands { client, output };
+    match command {
+        Runs::List(query) => commands.list(query).await,
+        Runs::Show { run } => commands.show(&run, "").await,
+        Runs::Wait { run } => commands.wait(&run).await,
+        Runs::Logs(run) => commands.journal(run, "logs", "all", render::log).await,
+        Runs::Events(run) => commands.journal(run, "events", "own", render::event).await,
+        Runs::Files { run, path: None, .. } => commands.list_files(&run).await,
+        Runs::Files { run, path: Some(path), output } => {
+            commands.fetch_file(&run, &path, output).await
+        }
+        Runs::Cancel { run } => commands.request(&run, "cancel").await,
+        Runs::Pause { run } => commands.request(&run, "pause").await,
+        Runs::Retry(target) => commands.continue_as(&target, "retry", &json!({}), None).await,
+        Runs::Replay(target) => commands.continue_as(&target, "replay", &json!({}), None).await,
+        Runs::Fork { target, vars, source, allowances } => {
+            let frozen = source.as_deref().map(freeze).transpose()?;
+            let request = ForkRequest {
+                vars: vars.read()?,
+                source: None,
+                snapshot: frozen.as_ref().map(|frozen| frozen.snapshot.clone()),
+                budget: texts(allowances.budget),
+                without: allowances.without,
+            };
+            commands.continue_as(&target, "fork", &request, frozen.as_ref()).await
+        }
+        Runs::Resume { target, answers, node, force, frozen: keep_bytes, source, allowances } => {
+            let frozen = source.as_deref().map(freeze).transpose()?;
+            let changes_nothing =
+                answers.is_empty() && frozen.is_none() && allowances.budget.is_empty();
+            let request = ResumeRequest {
+                answers: texts(answers),
+                node,
+                force,
+                frozen: keep_bytes,
+                source: None,
+                snapshot: frozen.as_ref().map(|frozen| frozen.snapshot.clone()),
+                budget: texts(allowances.budget),
+                without: allowances.without,
+            };
+            let may_take_up = changes_nothing && !target.detach && client.embedded().is_some();
+            match commands.continue_as(&target, "resume", &request, frozen.as_ref()).await {
+                // Embedded, a run that was killed with its command still counts as running.
+                Err(refusal) if refusal.error_code == "run_active" && may_take_up => {
+                    commands.wait(&target.run).await
+                }
+                outcome => outcome,
+            }
+        }
+    }
+}
+
+impl Commands<'_> {
+    async fn list(&self, query: ListQuery) -> Result<Exit, ApiError> {
+        let ListQuery { status, bot, limit, cursor } = &query;
+        let query = [("status", status), ("bot", bot), ("limit", limit), ("cursor", cursor)];
+        let query = query.map(|(name, value)| (name, value.as_deref().unwrap_or_default()));
+        let page: Value = self.client.get(&self.client.url(&["runs"], &query)).await?;
+        let runs = Vec::<RunSummary>::deserialize(&page["runs"]).map_err(unexpected)?;
+        self.output.result(&page, || render::list(&runs));
+        if let Some(cursor) = page["next_cursor"].as_str().filter(|_| !self.output.json) {
+            self.output.note(&format!("There are more: add --cursor {cursor}"));
+        }
+        Ok(Exit::Done)
+    }
+
+    async fn show(&self, run_id: &RunId, wait: &str) -> Result<Exit, ApiError> {
+        let url = self.client.url(&["runs", run_id.as_str()], &[("wait", wait)]);
+        let detail: Value = self.client.get(&url).await?;
+        let run = RunSummary::deserialize(&detail).map_err(unexpected)?;
+        self.output.result(&detail, || render::detail(&run, &detail));
+        Ok(Exit::Done)
+    }
+
+    async fn wait(&self, run_id: &RunId) -> Result<Exit, ApiError> {
+        let run = self.client.get(&self.client.url(&["runs", run_id.as_str()], &[])).await?;
+        follow(self.client, self.output, run, OnInterrupt::Leave).await
+    }
+
+    async fn request(&self, run_id: &RunId, verb: &str) -> Result<Exit, ApiError> {
+        post(self.client, &["runs", run_id.as_str(), verb], &[], &json!({}), None).await?;
+        tended(self.client, run_id, self.show(run_id, REQUEST_HOLD)).await
+    }
+
+    async fn continue_as(
+        &self,
+        target: &Continued,
+        verb: &str,
+        request: &impl Serialize,
+        frozen: Option<&Frozen>,
+    ) -> Result<Exit, ApiError> {
+        let run =
+            post(self.client, &["runs", target.run.as_str(), verb], &[], request, frozen).await?;
+        if target.detach {
+            return Ok(detach(self.client, self.output, &run));
+        }
+        follow(self.client, self.output, run, OnInterrupt::Cancel).await
+    }
+
+    async fn journal(
+        &self,
+        Followed { run, follow }: Followed,
+        list: &str,
+        scope: &str,
+        render: fn(&Value) -> String,
+    ) -> Result<Exit, ApiError> {
+        let mut pages = Pages::new(self.client, &run, list, scope, follow);
+        let mut all = Vec::new();
+        while let Some(items) = pages.next().await? {
+            if self.output.json {
+                all.extend(items);
+            } else {
+                self.output.text(&items.iter().map(render).collect::<String>());
+            }
+        }
+        self.output.result(&json!({list: all}), String::new);
+        Ok(Exit::Done)
+    }
+
+    async fn list_files(&self, run_id: &RunId) -> Result<Exit, ApiError> {
+        let (mut files, mut cursor) = (Vec::new(), Some(String::new()));
+        while let Some(from) = cursor {
+            let url = self.client.url(&["runs", run_id.as_str(), "files"], &[("cursor", &from)]);
+            let mut page: Value = self.client.get(&url).await?;
+            files.append(page["files"].as_array_mut().unwrap_or(&mut Vec::new()));
+            cursor = page["next_cursor"].as_str().map(String::from);
+        }
+        self.output.result(&json!({"files": files}), || files.iter().map(render::file).collect());
+        Ok(Exit::Done)
+    }
+
+    async fn fetch_file(
+        &self,
+        run_id: &RunId,
+        path: &str,
+        to: Option<PathBuf>,
+    ) -> Result<Exit, ApiError> {
+        if self.output.json && to.is_none() {
+            return Err(ApiError::new("invalid_usage", "with --json, a file needs --output"));
+        }
+        let route: Vec<&str> =
+            ["runs", run_id.as_str(), "files"].into_iter().chain(path.split('/')).collect();
+        let url = self.client.url(&route, &[]);
+        let mut body = self.client.send(Method::GET, &url, &[], Bytes::new()).await?;
+        let unwritable = |error| local(to.as_deref().unwrap_or("stdout".as_ref()).display(), error);
+        let mut file = to.as_ref().map(std::fs::File::create).transpose().map_err(unwritable)?;
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|error| local(format!("{path} is incomplete"), error))?;
+            let bytes = frame.into_data().unwrap_or_default();
+            match &mut file {
+                Some(file) => file.write_all(&bytes).map_err(unwritable)?,
+                None => self.output.bytes(&bytes),
+            }
+        }
+        self.output.result(&json!({"path": path, "output": to}), String::new);
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,108 @@
+//! All that can be asked of a run.
+
+use botferry_types::{Coded, RunId, RunnerId, Timestamp};
+
+use super::{Answer, Code, Launch, Log, Progress, Request, Status, Stored};
+use crate::{
+    Reason,
+    graph::{Operation, Outcome, Question},
+};
+
+/// Applying a command a second time changes nothing more, so a writer that never saw its reply
+/// can simply try again.
+#[derive(Clone, Debug)]
+pub enum Command {
+    Claim {
+        dispatch: u64,
+        runner: RunnerId,
+        epoch: u64,
+    },
+    Report(Box<Report>),
+    Request(Request),
+    Resume(Box<Resumption>),
+    /// The owner's lease is gone, and so, as far as anyone knows, is the owner.
+    OwnerLost {
+        runner: RunnerId,
+    },
+    /// A runner that is alive gives up an attempt. The run is not to blame, even if it has been
+    /// counted as lost meanwhile.
+    HandBack {
+        runner: RunnerId,
+        dispatch: u64,
+    },
+    MessageDamaged {
+        dispatch: u64,
+        detail: String,
+    },
+    BackoffPassed,
+}
+
+/// What an attempt did since its last report.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub runner: RunnerId,
+    pub dispatch: u64,
+    /// Counts from 1 within the attempt.
+    pub number: u64,
+    pub happenings: Vec<(Timestamp, Happening)>,
+    pub progress: Progress,
+    /// Whether `progress` holds the answers that the attempt was given.
+    pub answers_taken: bool,
+    /// Set on the attempt's last report.
+    pub stop: Option<Stop>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Happening {
+    OperationStarted(Operation),
+    OperationCompleted(Operation, Stored),
+    OperationFailed(Operation, Reason),
+    OperationCancelled(Operation),
+    ChildStarted { run_id: RunId, parent: RunId, bot: String },
+    ChildEnded { run_id: RunId, outcome: Outcome, outputs: Stored },
+    Log(RunId, Log),
+    Notice(Reason),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stop {
+    Ended(Outcome),
+    TimedOut,
+    Asking(Vec<Question>),
+    Halted {
+        node: String,
+        reason: Reason,
+    },
+    /// The tools were stopped for a request, or because the runner is leaving.
+    Interrupted,
+}
+
+#[derive(Clone, Debug)]
+pub struct Resumption {
+    /// The pause that the caller saw. An answer never lands on a later one.
+    pub dispatch: u64,
+    pub actor: String,
+    pub answer: Option<Answer>,
+    pub code: Code,
+    pub launch: Launch,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the run has already ended as {0}")]
+    Ended(Status),
+    #[error("the run is {0}, and this needs one that is paused or has ended")]
+    NotPaused(Status),
+    #[error("the run has moved on since this was asked")]
+    Superseded,
+}
+
+impl Coded for Refusal {
+    fn code(&self) -> &'static str {
+        match self {
+            Self::Ended(_) => "run_ended",
+            Self::NotPaused(_) => "run_active",
+            Self::Superseded => "run_changed",
+        }
+    }
+}

@@ -1,0 +1,264 @@
+//! The one function that decides every transition.
+
+use botferry_types::{Digest, RunnerId, Timestamp};
+
+use super::{
+    Attempt, Command, End, EventKind, OperationStatus, Pause, Refusal, Report, Request, Resumption,
+    Run, State, Status, Stop,
+};
+use crate::{Reason, graph::Question};
+
+/// A run is parked when this many runners in a row vanish with it before it finishes an operation.
+pub const LOSSES_MAX: usize = 5;
+/// A run is parked when this many of its messages in a row arrive damaged.
+pub const DAMAGED_MESSAGES_MAX: u32 = 3;
+/// The record shows this much of the open questions. The rest are asked once those are answered.
+const QUESTIONS_BYTES_MAX: usize = 1 << 20;
+
+const PARKED: &str = "parked";
+
+/// The run's next revision, or `None` if the run is already as the command wants it.
+///
+/// Children that have ended leave the record, so the caller projects them first.
+pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Option<Run>, Refusal> {
+    if let Some(end) = run.end() {
+        let repeated =
+            matches!(command, Command::Request(Request::Cancel)) && end.status == Status::Cancelled;
+        return if repeated { Ok(None) } else { Err(Refusal::Ended(end.status)) };
+    }
+    let mut next = run.clone();
+    next.revision += 1;
+    next.updated_at = now.max(run.updated_at);
+    next.children.retain(|child| child.end.is_none());
+    let changed = match command {
+        Command::Claim { dispatch, runner, epoch } => next.claim(*dispatch, runner, *epoch)?,
+        Command::Report(report) => next.take_report(report)?,
+        Command::Request(request) => next.take_request(*request),
+        Command::Resume(resumption) => next.resume(resumption)?,
+        Command::OwnerLost { runner } => next.lose_owner(runner),
+        Command::HandBack { runner, dispatch } => next.take_back(runner, *dispatch),
+        Command::MessageDamaged { dispatch, detail } => next.replace_message(*dispatch, detail),
+        Command::BackoffPassed => next.end_backoff(),
+    };
+    Ok(changed.then_some(next))
+}
+
+/// Each step returns whether it changed anything.
+impl Run {
+    fn claim(&mut self, dispatch: u64, runner: &RunnerId, epoch: u64) -> Result<bool, Refusal> {
+        match &self.state {
+            _ if dispatch != self.dispatch => return Err(Refusal::Superseded),
+            State::Queued => {}
+            // The reply to this very claim was lost.
+            State::Running { runner: owner, reports: 0, .. } if owner == runner => {
+                return Ok(false);
+            }
+            _ => return Err(Refusal::Superseded),
+        }
+        let (snapshot, plan, started_at) = (self.code.snapshot, self.code.plan, self.updated_at);
+        let id = Digest::of(format!("{}/{dispatch}/{snapshot}/{plan}/{started_at}", self.key()));
+        let attempt = Attempt { id, snapshot, plan, runner: runner.clone(), epoch, started_at };
+        self.attempts.push(attempt.clone());
+        self.state = State::Running { runner: runner.clone(), reports: 0, request: None };
+        self.damaged_messages = 0;
+        self.record(match self.attempts.len() {
+            1 => EventKind::RunStarted { attempt },
+            _ => EventKind::RunResumed { attempt },
+        });
+        Ok(true)
+    }
+
+    fn take_report(&mut self, report: &Report) -> Result<bool, Refusal> {
+        let State::Running { runner, reports, .. } = &mut self.state else {
+            return Err(Refusal::Superseded);
+        };
+        if *runner != report.runner || self.dispatch != report.dispatch {
+            return Err(Refusal::Superseded);
+        }
+        if report.number <= *reports {
+            return Ok(false);
+        }
+        *reports = report.number;
+        self.absorb(report);
+        match report.stop.clone() {
+            None => {}
+            Some(Stop::Ended(outcome)) => self.finish(End::of(outcome, self.updated_at)),
+            Some(Stop::TimedOut) => {
+                let limit = humantime::format_duration(self.launch.timeout.unwrap_or_default());
+                let reason = Reason::new("TIMEOUT", format!("the run's timeout of {limit} passed"));
+                self.finish(End::stopped(Status::TimedOut, reason, self.updated_at));
+            }
+            Some(Stop::Asking(questions)) => self.pause(Pause::asking(questions)),
+            Some(Stop::Halted { node, reason }) => {
+                self.pause(Pause { reason, node: Some(node), questions: Vec::new() });
+            }
+            Some(Stop::Interrupted) => self.release("its runner is shutting down".into()),
+        }
+        Ok(true)
+    }
+
+    fn take_request(&mut self, asked: Request) -> bool {
+        match (&mut self.state, asked) {
+            (State::Running { request, .. }, _) if *request >= Some(asked) => return false,
+            (State::Running { request, .. }, _) => {
+                *request = Some(asked);
+                self.record(match asked {
+                    Request::Cancel => EventKind::CancelRequested {},
+                    Request::Pause => EventKind::PauseRequested {},
+                });
+            }
+            (State::Paused(_), Request::Pause) => return false,
+            _ => self.honour(asked),
+        }
+        true
+    }
+
+    fn resume(&mut self, resumption: &Resumption) -> Result<bool, Refusal> {
+        if self.status() != Status::Paused {
+            return Err(Refusal::NotPaused(self.status()));
+        }
+        if resumption.dispatch != self.dispatch {
+            return Err(Refusal::Superseded);
+        }
+        if let Some(answer) = &resumption.answer {
+            let asked = self.questions().iter().find(|q| q.operation_key == answer.operation_key);
+            let Question { run_id, node, .. } = asked.ok_or(Refusal::Superseded)?.clone();
+            let (actor, values) = (resumption.actor.clone(), answer.values.clone());
+            let event = EventKind::QuestionAnswered { node, actor, values };
+            self.journal.append(self.updated_at, &run_id, event);
+            self.answers.push(answer.clone());
+        }
+        self.code = resumption.code.clone();
+        self.launch = resumption.launch.clone();
+        self.losses.clear();
+        self.damaged_messages = 0;
+        self.enqueue(format!("resumed by {}", resumption.actor));
+        Ok(true)
+    }
+
+    fn lose_owner(&mut self, runner: &RunnerId) -> bool {
+        if self.owner() != Some(runner) {
+            return false;
+        }
+        self.losses.push(runner.clone());
+        if self.losses.len() >= LOSSES_MAX {
+            self.park(format!("{LOSSES_MAX} runners in a row were lost while executing this run"));
+        } else {
+            self.release(format!("runner {runner} was lost"));
+        }
+        true
+    }
+
+    fn take_back(&mut self, runner: &RunnerId, dispatch: u64) -> bool {
+        let note = format!("runner {runner} lost its lease");
+        if self.owner() == Some(runner) && self.dispatch == dispatch {
+            self.release(note);
+            return true;
+        }
+        let Some(loss) = self.losses.iter().position(|lost| lost == runner) else { return false };
+        let parked_by_losses = self.losses.len() >= LOSSES_MAX
+            && matches!(&self.state, State::Paused(pause) if pause.reason.code == PARKED);
+        self.losses.remove(loss);
+        if parked_by_losses {
+            self.enqueue(note);
+        }
+        true
+    }
+
+    fn replace_message(&mut self, dispatch: u64, detail: &str) -> bool {
+        if self.state != State::Queued || self.dispatch != dispatch {
+            return false;
+        }
+        self.damaged_messages += 1;
+        if self.damaged_messages >= DAMAGED_MESSAGES_MAX {
+            self.park(format!("{DAMAGED_MESSAGES_MAX} messages in a row were damaged: {detail}"));
+        } else {
+            self.enqueue(format!("its message went to the dead-letter queue: {detail}"));
+        }
+        true
+    }
+
+    fn end_backoff(&mut self) -> bool {
+        let delayed = matches!(self.state, State::Delayed { .. });
+        if delayed {
+            self.state = State::Queued;
+        }
+        delayed
+    }
+
+    /// The run has no owner any more. What was asked of the owner is done now.
+    fn release(&mut self, note: String) {
+        match self.request() {
+            Some(request) => self.honour(request),
+            None => self.enqueue(note),
+        }
+    }
+
+    fn honour(&mut self, request: Request) {
+        match request {
+            Request::Cancel => {
+                let reason = Reason::new("CANCELLED", "cancelled on request");
+                self.finish(End::stopped(Status::Cancelled, reason, self.updated_at));
+            }
+            Request::Pause => self.pause(Pause::because("operator", "paused on request")),
+        }
+    }
+
+    fn enqueue(&mut self, note: String) {
+        self.state = State::Queued;
+        self.dispatch += 1;
+        self.record(EventKind::RunQueued { note: Some(note) });
+    }
+
+    fn park(&mut self, message: String) {
+        self.pause(Pause::because(PARKED, message));
+    }
+
+    fn pause(&mut self, pause: Pause) {
+        if self.request() == Some(Request::Cancel) {
+            return self.honour(Request::Cancel);
+        }
+        self.record(EventKind::RunPaused { reason: pause.reason.clone() });
+        self.state = State::Paused(pause);
+    }
+
+    fn finish(&mut self, mut end: End) {
+        for (operation, _) in self.open.clone().into_iter().rev() {
+            self.close(end.at, &operation, OperationStatus::Cancelled, None, None);
+        }
+        let live = self.children.iter().filter(|child| child.end.is_none());
+        for run_id in live.map(|child| child.run_id.clone()).rev().collect::<Vec<_>>() {
+            let reason = Reason::new("PARENT_ENDED", format!("its root run {}", end.status));
+            self.end_child(&run_id, End::stopped(Status::Cancelled, reason, end.at), None);
+        }
+        let retries_left =
+            self.launch.retry.is_some_and(|policy| self.invocation.retry < policy.retries);
+        let failed = matches!(end.status, Status::Failed | Status::TimedOut);
+        if failed && retries_left && self.request() != Some(Request::Cancel) {
+            end.retried_as = Some(self.run_id.successor());
+        }
+        end.degraded |= self.launch.waived;
+        self.record((&end).into());
+        self.state = State::Ended(end);
+    }
+
+    pub(super) fn record(&mut self, kind: EventKind) {
+        self.journal.append(self.updated_at, &self.run_id, kind);
+    }
+}
+
+impl Pause {
+    fn because(code: &str, message: impl Into<String>) -> Self {
+        Self { reason: Reason::new(code, message), node: None, questions: Vec::new() }
+    }
+
+    fn asking(mut questions: Vec<Question>) -> Self {
+        let mut bytes = 0;
+        questions.retain(|question| {
+            let fits = bytes < QUESTIONS_BYTES_MAX;
+            bytes += question.instructions.len() + question.input.to_string().len();
+            fits
+        });
+        Self { questions, ..Self::because("human", "waiting for an answer") }
+    }
+}

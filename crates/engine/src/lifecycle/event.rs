@@ -1,0 +1,141 @@
+//! The journal: what happened to a root run and its children, in one order.
+
+use botferry_types::{Digest, RunId, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, value::RawValue};
+
+use super::{Attempt, End, Status};
+use crate::Reason;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    /// Counts from 1 through the root's journal, so one run's own events may skip numbers.
+    pub seq: u64,
+    pub at: Timestamp,
+    pub run_id: RunId,
+    #[serde(flatten)]
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", content = "data", rename_all = "snake_case")]
+pub enum EventKind {
+    RunQueued {
+        note: Option<String>,
+    },
+    RunStarted {
+        attempt: Attempt,
+    },
+    RunResumed {
+        attempt: Attempt,
+    },
+    RunPaused {
+        reason: Reason,
+    },
+    RunCompleted {},
+    RunFailed {
+        reason: Option<Reason>,
+    },
+    RunCancelled {
+        reason: Option<Reason>,
+    },
+    RunTimedOut {
+        reason: Option<Reason>,
+    },
+    CancelRequested {},
+    PauseRequested {},
+    QuestionAnswered {
+        node: String,
+        actor: String,
+        values: Map<String, Value>,
+    },
+    OperationStarted {
+        node: String,
+        kind: String,
+        key: String,
+    },
+    OperationEnded(EndedOperation),
+    ChildStarted {
+        child_run_id: RunId,
+        bot: String,
+    },
+    Log(Log),
+    /// Something that the run's owner should know, and that does not change its outcome.
+    Notice(Reason),
+}
+
+impl From<&End> for EventKind {
+    fn from(end: &End) -> Self {
+        let reason = end.reason.clone();
+        match end.status {
+            Status::Completed => Self::RunCompleted {},
+            Status::Cancelled => Self::RunCancelled { reason },
+            Status::TimedOut => Self::RunTimedOut { reason },
+            _ => Self::RunFailed { reason },
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EndedOperation {
+    pub node: String,
+    pub kind: String,
+    pub key: String,
+    pub status: OperationStatus,
+    pub started_at: Timestamp,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Reason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+    /// In place of an `output` that is too large for the journal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_blob: Option<Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OperationStatus {
+    Running,
+    /// Open while its run is queued or paused.
+    Waiting,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Log {
+    pub node: String,
+    pub stream: Stream,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// The newest events. Older ones are in segments of their own.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Journal {
+    /// The number of the newest event.
+    pub last: u64,
+    /// Kept as text, because most writers only carry them along.
+    pub tail: Vec<Box<RawValue>>,
+}
+
+impl Journal {
+    pub(super) fn append(&mut self, at: Timestamp, run_id: &RunId, kind: EventKind) {
+        self.last += 1;
+        let event = Event { seq: self.last, at, run_id: run_id.clone(), kind };
+        self.tail.push(serde_json::value::to_raw_value(&event).expect("an event is plain data"));
+    }
+
+    /// The number of the tail's first event.
+    pub fn tail_start(&self) -> u64 {
+        self.last + 1 - self.tail.len() as u64
+    }
+}

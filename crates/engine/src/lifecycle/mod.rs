@@ -1,0 +1,27 @@
+//! The life of a run: its record, its journal, and the one function that changes them.
+//!
+//! ```text
+//! queued → running ⇄ paused
+//!             └→ completed | failed | cancelled | timed_out
+//! ```
+//!
+//! An ended run never changes again. A child's state lives in its root's record.
+
+mod checkpoint;
+mod command;
+mod decide;
+mod event;
+mod launch;
+mod report;
+mod run;
+mod view;
+
+pub use checkpoint::{Checkpoint, OpenCheckpoint, Part, Spill, Stored};
+pub use command::{Command, Happening, Refusal, Report, Resumption, Stop};
+pub use decide::{DAMAGED_MESSAGES_MAX, LOSSES_MAX, decide};
+pub use event::{EndedOperation, Event, EventKind, Journal, Log, OperationStatus, Stream};
+pub use launch::{
+    Admission, Code, Idempotency, Invocation, Launch, Lineage, Relation, RetryPolicy,
+};
+pub use run::{Answer, Attempt, Child, End, Pause, Progress, Request, Run, State, Status};
+pub use view::{OperationView, PauseView, Quality, RunDetail, RunSummary};

@@ -1,0 +1,230 @@
+//! The record of a root run: all that one compare-and-set commits.
+
+use std::{fmt, time::Duration};
+
+use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Checkpoint, Code, Invocation, Journal, Launch, Lineage, Stored};
+use crate::{
+    Reason,
+    graph::{Operation, Question},
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    pub format: u32,
+    pub tenant: Tenant,
+    pub run_id: RunId,
+    pub revision: u64,
+    pub state: State,
+    /// Rises each time the run is queued. Only a message with this number can claim it.
+    pub dispatch: u64,
+    pub code: Code,
+    pub launch: Launch,
+    pub invocation: Invocation,
+    pub lineage: Option<Lineage>,
+    /// Names the run's directories on every runner, so that paths in outputs stay valid.
+    pub workspace_id: RunId,
+    pub created_at: Timestamp,
+    /// Never goes back, whatever the hosts' clocks say.
+    pub updated_at: Timestamp,
+    pub progress: Progress,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempts: Vec<Attempt>,
+    /// Given, and not yet part of the checkpoint.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<Answer>,
+    /// Operations that have started and not ended, with when they started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open: Vec<(Operation, Timestamp)>,
+    /// Live children, and those that ended in the latest revision.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Child>,
+    /// The runners that vanished with this run since it last finished an operation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<RunnerId>,
+    /// Since the last claim.
+    pub damaged_messages: u32,
+    pub journal: Journal,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum State {
+    /// An automatic retry that is queued, but not dispatched before its backoff has passed.
+    Delayed {
+        wait: Duration,
+    },
+    Queued,
+    Running {
+        runner: RunnerId,
+        /// How many of this attempt's reports are committed.
+        reports: u64,
+        request: Option<Request>,
+    },
+    Paused(Pause),
+    Ended(End),
+}
+
+/// What the owner has been asked to do. A cancellation outranks a pause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    Pause,
+    Cancel,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pause {
+    pub reason: Reason,
+    /// The `resumable` fail node that was reached.
+    pub node: Option<String>,
+    pub questions: Vec<Question>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct End {
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub degraded: bool,
+    pub at: Timestamp,
+    /// The automatic retry that is owed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retried_as: Option<RunId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    Paused,
+    Completed,
+    Failed,
+    Cancelled,
+    TimedOut,
+}
+
+impl Status {
+    /// Nothing more happens to the run unless somebody asks for it.
+    pub fn is_settled(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// One stretch of a run on one runner.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: Digest,
+    pub snapshot: Digest,
+    pub plan: Digest,
+    pub runner: RunnerId,
+    pub epoch: u64,
+    pub started_at: Timestamp,
+}
+
+/// All that another runner needs to continue.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Progress {
+    pub checkpoint: Checkpoint,
+    /// The workspace's saved form; none if it has never held a file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<Value>,
+    /// The interpreter's clock, which a run inherits with a checkpoint.
+    pub clock: Duration,
+    /// The reading of `clock` when this run began. Its timeout counts from there.
+    pub clock_inherited: Duration,
+    pub log_bytes: u64,
+}
+
+impl Progress {
+    pub(super) fn inherit(&self) -> Self {
+        Self { clock_inherited: self.clock, log_bytes: 0, ..self.clone() }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Answer {
+    pub operation_key: String,
+    pub values: Map<String, Value>,
+}
+
+/// A subbot's run. While it lives, it has the status of its root.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Child {
+    pub run_id: RunId,
+    pub parent: RunId,
+    pub bot: String,
+    pub started_at: Timestamp,
+    /// Its events lie in this range of the root's journal.
+    pub first_event: u64,
+    pub last_event: Option<u64>,
+    pub end: Option<End>,
+    /// Absent while its outputs are in the root's checkpoint.
+    pub outputs: Option<Stored>,
+}
+
+impl Run {
+    pub const FORMAT: u32 = 1;
+
+    pub fn key(&self) -> RunKey {
+        RunKey::new(&self.tenant, &self.run_id)
+    }
+
+    pub fn status(&self) -> Status {
+        match &self.state {
+            State::Delayed { .. } | State::Queued => Status::Queued,
+            State::Running { .. } => Status::Running,
+            State::Paused(_) => Status::Paused,
+            State::Ended(end) => end.status,
+        }
+    }
+
+    pub fn owner(&self) -> Option<&RunnerId> {
+        match &self.state {
+            State::Running { runner, .. } => Some(runner),
+            _ => None,
+        }
+    }
+
+    pub fn request(&self) -> Option<Request> {
+        match &self.state {
+            State::Running { request, .. } => *request,
+            _ => None,
+        }
+    }
+
+    pub fn end(&self) -> Option<&End> {
+        match &self.state {
+            State::Ended(end) => Some(end),
+            _ => None,
+        }
+    }
+
+    pub fn questions(&self) -> &[Question] {
+        match &self.state {
+            State::Paused(pause) => &pause.questions,
+            _ => &[],
+        }
+    }
+
+    /// Whether a publisher has yet to start a retry: the one this run owes, or this run itself.
+    pub fn awaits_retry(&self) -> bool {
+        matches!(self.state, State::Delayed { .. })
+            || self.end().is_some_and(|end| end.retried_as.is_some())
+    }
+}

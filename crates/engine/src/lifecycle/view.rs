@@ -1,0 +1,159 @@
+//! A run as the API shows it. Readers ignore fields that they do not know.
+
+use std::collections::BTreeMap;
+
+use botferry_types::{Digest, PoolName, RunId, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    Attempt, Child, End, EndedOperation, Lineage, OperationStatus, Relation, Run, State, Status,
+};
+use crate::{Reason, graph::AnswerField};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RunSummary {
+    pub run_id: RunId,
+    pub bot: String,
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub snapshot: Digest,
+    pub lineage: Option<Lineage>,
+    pub pause: Option<PauseView>,
+    pub quality: Option<Quality>,
+    pub without: Vec<String>,
+    pub pool: PoolName,
+    pub labels: BTreeMap<String, String>,
+    /// The automatic retry that continues this run.
+    pub retried_as: Option<RunId>,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RunDetail {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    pub attempts: Vec<Attempt>,
+    pub operations: Vec<OperationView>,
+    pub outputs: BTreeMap<String, Box<RawValue>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Quality {
+    Full,
+    Degraded,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PauseView {
+    pub node: Option<String>,
+    pub instructions: String,
+    /// The run that asks, which may be a child; none if nothing is asked.
+    pub run_id: Option<RunId>,
+    pub input: Value,
+    pub fields: Vec<AnswerField>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OperationView {
+    pub node: String,
+    pub status: OperationStatus,
+    pub kind: String,
+    pub key: String,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub reason: Option<Reason>,
+}
+
+impl OperationView {
+    pub fn ended(operation: EndedOperation, at: Timestamp) -> Self {
+        let EndedOperation { node, status, kind, key, started_at, reason, .. } = operation;
+        Self { node, status, kind, key, started_at, ended_at: Some(at), reason }
+    }
+}
+
+impl Run {
+    /// Of this run, or of one of its children.
+    pub fn summary(&self, child: Option<&Child>) -> RunSummary {
+        let run_id = child.map_or(&self.run_id, |child| &child.run_id);
+        let end = child.map_or(self.end(), |child| child.end.as_ref());
+        let pause = match &self.state {
+            State::Paused(pause) if end.is_none() => Some(pause),
+            _ => None,
+        };
+        let attempts = self.attempts_of(child);
+        RunSummary {
+            run_id: run_id.clone(),
+            bot: child.map_or(&self.launch.bot, |child| &child.bot).clone(),
+            status: self.status_of(child),
+            reason: end.and_then(|end| end.reason.clone()).or(pause.map(|p| p.reason.clone())),
+            snapshot: child.and(attempts.last()).map_or(self.code.snapshot, |last| last.snapshot),
+            lineage: child.map_or(self.lineage.clone(), |child| {
+                Some(Lineage {
+                    parent_run_id: child.parent.clone(),
+                    relation: Relation::Delegation,
+                })
+            }),
+            pause: pause.map(|pause| {
+                let own = pause.questions.iter().find(|question| question.run_id == *run_id);
+                let question = own.or(pause.questions.first());
+                PauseView {
+                    node: question.map(|q| q.node.clone()).or(pause.node.clone()),
+                    instructions: question
+                        .map_or(&pause.reason.message, |q| &q.instructions)
+                        .clone(),
+                    run_id: question.map(|q| q.run_id.clone()),
+                    input: question.map(|q| q.input.clone()).unwrap_or_default(),
+                    fields: question.map(|q| q.fields.clone()).unwrap_or_default(),
+                }
+            }),
+            quality: end.and_then(End::quality),
+            without: self.launch.without.clone(),
+            pool: self.launch.pool.clone(),
+            labels: self.launch.labels.clone(),
+            retried_as: end.and_then(|end| end.retried_as.clone()),
+            created_at: child.map_or(self.created_at, |child| child.started_at),
+            started_at: child.map(|c| c.started_at).or(attempts.first().map(|a| a.started_at)),
+            ended_at: end.map(|end| end.at),
+        }
+    }
+
+    pub fn status_of(&self, child: Option<&Child>) -> Status {
+        child.and_then(|child| child.end.as_ref()).map_or(self.status(), |end| end.status)
+    }
+
+    /// A child has those of its root's attempts during which it lived.
+    pub fn attempts_of(&self, child: Option<&Child>) -> &[Attempt] {
+        let Some(child) = child else { return &self.attempts };
+        let begun_by = |at| self.attempts.partition_point(|attempt| attempt.started_at <= at);
+        let until = child.end.as_ref().map_or(self.attempts.len(), |end| begun_by(end.at));
+        &self.attempts[begun_by(child.started_at).saturating_sub(1).min(until)..until]
+    }
+
+    pub fn open_operations(&self, run_id: &RunId) -> impl Iterator<Item = OperationView> {
+        let status = match self.status() {
+            Status::Running => OperationStatus::Running,
+            _ => OperationStatus::Waiting,
+        };
+        let own = self.open.iter().filter(move |(operation, _)| operation.run_id == *run_id);
+        own.map(move |(operation, started_at)| OperationView {
+            node: operation.node.clone(),
+            status,
+            kind: operation.kind.clone(),
+            key: operation.key.clone(),
+            started_at: *started_at,
+            ended_at: None,
+            reason: None,
+        })
+    }
+}
+
+impl End {
+    fn quality(&self) -> Option<Quality> {
+        let quality = if self.degraded { Quality::Degraded } else { Quality::Full };
+        (self.status == Status::Completed).then_some(quality)
+    }
+}

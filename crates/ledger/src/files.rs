@@ -1,0 +1,55 @@
+//! The blob store as the workspace's blocking code sees it.
+
+use std::io;
+
+use botferry_engine::lifecycle::Run;
+use botferry_types::{Digest, Tenant};
+use botferry_workspace::{Blobs, Saved, WorkspaceError};
+use tokio::runtime::Handle;
+
+use crate::{Blob, Ledger, LedgerError};
+
+/// Use it only off the runtime's own threads.
+pub struct BlockingBlobs {
+    ledger: Ledger,
+    tenant: Tenant,
+    runtime: Handle,
+}
+
+impl Ledger {
+    pub fn blocking_blobs(&self, tenant: &Tenant) -> BlockingBlobs {
+        BlockingBlobs { ledger: self.clone(), tenant: tenant.clone(), runtime: Handle::current() }
+    }
+}
+
+impl Blobs for BlockingBlobs {
+    fn put(&mut self, content: Vec<u8>) -> io::Result<Digest> {
+        let blob = Blob::new(content);
+        let digest = blob.digest;
+        let stored = self.runtime.block_on(self.ledger.store(&self.tenant, vec![blob]));
+        stored.map(|()| digest).map_err(io::Error::other)
+    }
+
+    fn get(&mut self, digest: &Digest) -> io::Result<Vec<u8>> {
+        self.runtime.block_on(self.ledger.content(&self.tenant, digest)).map_err(io::Error::other)
+    }
+}
+
+impl From<WorkspaceError> for LedgerError {
+    /// Unwraps what [`BlockingBlobs`] wrapped, so that an outage is still known as one.
+    fn from(error: WorkspaceError) -> Self {
+        match error {
+            WorkspaceError::Blobs(cause) => cause
+                .downcast()
+                .unwrap_or_else(|other| Self::Workspace(WorkspaceError::Blobs(other))),
+            other => Self::Workspace(other),
+        }
+    }
+}
+
+/// The files of the run's last checkpoint.
+pub fn saved_workspace(run: &Run) -> Result<Saved, LedgerError> {
+    let saved = run.progress.workspace.clone().map(serde_json::from_value).transpose();
+    let what = || format!("the workspace of run {}", run.run_id);
+    saved.map(Option::unwrap_or_default).map_err(|error| LedgerError::unreadable(what(), error))
+}

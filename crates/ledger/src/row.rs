@@ -1,0 +1,77 @@
+//! A run as a row of the run store, and back.
+
+use botferry_engine::lifecycle::{Child, Run, State};
+use botferry_store::{Outbox, RunRow};
+use botferry_types::RunKey;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::LedgerError;
+
+pub fn of_run(run: &Run) -> RunRow {
+    let first_of_invocation = run.invocation.id == run.run_id;
+    let idempotency = run.invocation.idempotency.as_ref().filter(|_| first_of_invocation);
+    RunRow {
+        key: run.key(),
+        revision: run.revision,
+        status: run.status().to_string(),
+        bot: run.launch.bot.clone(),
+        idempotency_key: idempotency.map(|idempotency| idempotency.key.clone()),
+        outbox: (run.state == State::Queued)
+            .then(|| Outbox { pool: run.launch.pool.clone(), dispatch: run.dispatch }),
+        owner: run.owner().cloned(),
+        has_request: run.request().is_some(),
+        owes: owes_projections(run) || run.awaits_retry(),
+        summary: json(&run.summary(None)),
+        body: json(run),
+    }
+}
+
+/// A running run has a next write, which makes up for projections that a crash left out.
+pub fn owes_projections(run: &Run) -> bool {
+    run.owner().is_none() && !run.children.is_empty()
+}
+
+pub fn of_child(root: &Run, child: &Child) -> RunRow {
+    let summary = root.summary(Some(child));
+    RunRow {
+        key: RunKey::new(&root.tenant, &child.run_id),
+        revision: root.revision,
+        status: summary.status.to_string(),
+        bot: child.bot.clone(),
+        idempotency_key: None,
+        outbox: None,
+        owner: None,
+        has_request: false,
+        owes: false,
+        summary: json(&summary),
+        body: json(&Projection::V1(child.clone())),
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Projection {
+    #[serde(rename = "v1")]
+    V1(Child),
+}
+
+pub fn to_run(row: &RunRow) -> Result<Run, LedgerError> {
+    let run: Run = parse(row)?;
+    if run.format != Run::FORMAT {
+        let reason = format!("its format is {}", run.format);
+        return Err(LedgerError::unreadable(format!("run {}", row.key.run_id), reason));
+    }
+    Ok(run)
+}
+
+pub fn to_child(row: &RunRow) -> Result<Child, LedgerError> {
+    parse(row).map(|Projection::V1(child)| child)
+}
+
+fn parse<T: DeserializeOwned>(row: &RunRow) -> Result<T, LedgerError> {
+    serde_json::from_str(&row.body)
+        .map_err(|error| LedgerError::unreadable(format!("run {}", row.key.run_id), error))
+}
+
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("a record is plain data")
+}

@@ -1,0 +1,287 @@
+//! Stops runs and continues them. A live run continues as itself, and an ended one as a new run.
+
+use std::sync::Arc;
+
+use botferry_engine::{
+    graph::{Inputs, Machine, Setting, check_answer},
+    lifecycle::{
+        Admission, Answer, Command, Invocation, Launch, Refusal, Relation, Request, Resumption,
+        Run, Status,
+    },
+};
+use botferry_ledger::{LedgerError, Record};
+use botferry_types::{RunId, RunKey};
+use serde_json::{Map, Value};
+
+use crate::{
+    ApiError, Caller, Publisher,
+    code::{Origin, Prepared},
+    launch::check_waivers,
+    request::{ForkRequest, ResumeRequest},
+};
+
+/// What a continuation changes about the original launch.
+#[derive(Default)]
+struct Amendment {
+    vars: Map<String, Value>,
+    budget: Map<String, Value>,
+    without: Vec<String>,
+    /// The caller supplied the source, so no name stands for it any more.
+    own_source: bool,
+}
+
+/// Code and launch options that are checked against each other.
+struct Continuation {
+    prepared: Arc<Prepared>,
+    launch: Launch,
+}
+
+impl Publisher {
+    pub(crate) async fn request(&self, key: &RunKey, request: Request) -> Result<Run, ApiError> {
+        let mut record = self.load_root(key).await?;
+        self.ledger.apply(&mut record, &Command::Request(request)).await?;
+        // With no live owner to carry it out, the request is carried out here.
+        self.recover_if_abandoned(&mut record).await?;
+        Ok(record.into_run())
+    }
+
+    pub(crate) async fn resume(
+        &self,
+        caller: &Caller,
+        key: &RunKey,
+        request: ResumeRequest,
+    ) -> Result<Run, ApiError> {
+        let child_is_paused =
+            !key.run_id.is_root() && self.ledger.find(key).await?.status() == Status::Paused;
+        let root = key.root();
+        let mut record = self.load_root(if child_is_paused { &root } else { key }).await?;
+        let run = record.run();
+        match run.status() {
+            Status::Paused => {}
+            _ => check_unfinished(run)?,
+        }
+        let answer = answer(run, &key.run_id, request.node.as_deref(), request.answers)?;
+        let supplied = Origin::choose(None, request.source, request.snapshot)?;
+        if request.frozen && supplied.is_some() {
+            return Err(ApiError::invalid("`frozen` keeps the run's bytes, so it takes no source"));
+        }
+        let amendment = Amendment {
+            budget: request.budget,
+            without: request.without,
+            own_source: supplied.is_some(),
+            ..Amendment::default()
+        };
+        let prepared =
+            self.code_for(run, supplied.or(by_name(run).filter(|_| !request.frozen))).await?;
+        if prepared.code.workflow_hash != run.code.workflow_hash && !request.force {
+            return Err(ApiError::new("workflow_changed", "the workflow has changed since it ran")
+                .hint("--frozen continues on the original bytes, and --force on the new ones"));
+        }
+        let next = self.amend(run, prepared, amendment).await?;
+        if run.end().is_some() {
+            return self.descend(run, Relation::Resume, caller.invocation(None), next, None).await;
+        }
+        let resumption = Resumption {
+            dispatch: run.dispatch,
+            actor: caller.actor.clone(),
+            answer,
+            code: next.prepared.code.clone(),
+            launch: next.launch,
+        };
+        self.ledger.apply(&mut record, &Command::Resume(resumption.into())).await?;
+        self.outbox.send(record.run(), next.prepared.inline.clone());
+        Ok(record.into_run())
+    }
+
+    /// A retry or a replay: the same bytes and inputs, from the checkpoint or from the start.
+    pub(crate) async fn repeat(
+        &self,
+        caller: &Caller,
+        key: &RunKey,
+        relation: Relation,
+    ) -> Result<Run, ApiError> {
+        let run = self.load_root(key).await?.into_run();
+        match relation {
+            Relation::Retry => check_unfinished(&run)?,
+            _ => check_ended(&run)?,
+        }
+        let next =
+            Continuation { prepared: self.shelf.recall(&run).await?, launch: run.launch.clone() };
+        self.descend(&run, relation, caller.invocation(None), next, None).await
+    }
+
+    pub(crate) async fn fork(
+        &self,
+        caller: &Caller,
+        key: &RunKey,
+        request: ForkRequest,
+    ) -> Result<Run, ApiError> {
+        let run = self.load_root(key).await?.into_run();
+        if run.status() != Status::Paused {
+            check_ended(&run)?;
+        }
+        let ForkRequest { vars, source, snapshot, budget, without } = request;
+        let supplied = Origin::choose(None, source, snapshot)?;
+        let amendment = Amendment { vars, budget, without, own_source: supplied.is_some() };
+        let next = self.amend(&run, self.code_for(&run, supplied).await?, amendment).await?;
+        self.descend(&run, Relation::Fork, caller.invocation(None), next, None).await
+    }
+
+    /// Makes the automatic retry that an ended run owes, unless it exists.
+    pub(crate) async fn start_owed_retry(&self, run: &Run) -> Result<(), ApiError> {
+        let Some(run_id) = run.end().and_then(|end| end.retried_as.as_ref()) else { return Ok(()) };
+        match self.ledger.load(&RunKey::new(&run.tenant, run_id)).await {
+            Err(LedgerError::NoSuchRun(_)) => {}
+            other => return Ok(other.map(drop)?),
+        }
+        let (next, note) = match self.unchanged_current_code(run).await {
+            Ok(next) => (next, None),
+            Err(refusal) if refusal.error_code == "service_unavailable" => return Err(refusal),
+            Err(refusal) => {
+                let prepared = self.shelf.recall(run).await?;
+                let note = format!("it keeps the original bytes, because {refusal}");
+                (Continuation { prepared, launch: run.launch.clone() }, Some(note))
+            }
+        };
+        let invocation = Invocation { retry: run.invocation.retry + 1, ..run.invocation.clone() };
+        match self.descend(run, Relation::Resume, invocation, next, note).await {
+            Err(refusal) if refusal.error_code != "run_exists" => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+
+    async fn unchanged_current_code(&self, run: &Run) -> Result<Continuation, ApiError> {
+        let prepared = self.code_for(run, by_name(run)).await?;
+        if prepared.code.workflow_hash != run.code.workflow_hash {
+            return Err(ApiError::new("workflow_changed", "the workflow has changed"));
+        }
+        self.amend(run, prepared, Amendment::default()).await
+    }
+
+    async fn load_root(&self, key: &RunKey) -> Result<Record, ApiError> {
+        if key.run_id.is_root() {
+            return Ok(self.ledger.load(key).await?);
+        }
+        let root = self.ledger.find(key).await?.root.run_id;
+        Err(ApiError::new("run_is_child", format!("run {} is part of run {root}", key.run_id))
+            .hint(format!("ask this of run {root}")))
+    }
+
+    /// Without an origin, the bytes that the run has.
+    async fn code_for(&self, run: &Run, origin: Option<Origin>) -> Result<Arc<Prepared>, ApiError> {
+        match origin {
+            Some(origin) => self.shelf.prepare(&run.tenant, origin).await,
+            None => self.shelf.recall(run).await,
+        }
+    }
+
+    async fn amend(
+        &self,
+        run: &Run,
+        prepared: Arc<Prepared>,
+        amendment: Amendment,
+    ) -> Result<Continuation, ApiError> {
+        let mut inputs: Inputs = self.ledger.read(&run.tenant, &run.launch.inputs).await?;
+        inputs.vars.extend(amendment.vars);
+        inputs.budget.extend(amendment.budget);
+        let mut launch = run.launch.clone();
+        launch.without.extend(amendment.without);
+        launch.without.sort();
+        launch.without.dedup();
+        launch.named &= !amendment.own_source;
+        launch.waived |= check_waivers(&prepared.plan, &launch.without)?;
+        launch.inputs = self.bind(&run.tenant, &prepared.plan, inputs).await?;
+        if prepared.code.plan != run.code.plan {
+            self.check_checkpoint_fits(run, &prepared, &launch).await?;
+        }
+        Ok(Continuation { prepared, launch })
+    }
+
+    /// Refusing here leaves the run as it is, where a runner could only fail it.
+    async fn check_checkpoint_fits(
+        &self,
+        run: &Run,
+        prepared: &Prepared,
+        launch: &Launch,
+    ) -> Result<(), ApiError> {
+        let checkpoint = self.ledger.open_checkpoint(run).await?;
+        let setting = Setting {
+            run_id: run.run_id.clone(),
+            inputs: self.ledger.read(&run.tenant, &launch.inputs).await?,
+            environment: Default::default(),
+            collection_dir: String::new(),
+        };
+        let entries = self.ledger.entries(&run.tenant, &checkpoint).await?;
+        Machine::new(prepared.plan.clone(), setting, entries).map(drop).map_err(|reason| {
+            ApiError::new("checkpoint_mismatch", reason.message)
+                .hint("--frozen continues on the original bytes")
+        })
+    }
+
+    async fn descend(
+        &self,
+        parent: &Run,
+        relation: Relation,
+        invocation: Invocation,
+        next: Continuation,
+        note: Option<String>,
+    ) -> Result<Run, ApiError> {
+        let run_id = match invocation.retry {
+            0 => invocation.id.clone(),
+            _ => parent.run_id.successor(),
+        };
+        let admission = Admission {
+            key: RunKey::new(&parent.tenant, &run_id),
+            launch: next.launch,
+            code: next.prepared.code.clone(),
+            invocation,
+            parent: Some((parent, relation)),
+            note,
+        };
+        self.admit(admission, &next.prepared).await
+    }
+}
+
+fn by_name(run: &Run) -> Option<Origin> {
+    run.launch.named.then(|| Origin::Named(run.launch.bot.clone()))
+}
+
+fn check_ended(run: &Run) -> Result<(), ApiError> {
+    match run.status() {
+        Status::Paused => Err(ApiError::new("run_paused", "the run is paused, and has not ended")
+            .hint("resume it, or cancel it first")),
+        status if run.end().is_none() => Err(ApiError::of(&Refusal::NotPaused(status))),
+        _ => Ok(()),
+    }
+}
+
+/// Whether the run has ended with something left to do.
+fn check_unfinished(run: &Run) -> Result<(), ApiError> {
+    if run.status() == Status::Completed {
+        return Err(ApiError::of(&Refusal::Ended(Status::Completed))
+            .hint("`botferry runs replay` runs it again from the start"));
+    }
+    check_ended(run)
+}
+
+/// Picks the question that the answers are for, and checks them against it.
+fn answer(
+    run: &Run,
+    asked_of: &RunId,
+    node: Option<&str>,
+    answers: Map<String, Value>,
+) -> Result<Option<Answer>, ApiError> {
+    let open =
+        run.questions().iter().filter(|question| node.is_none_or(|node| question.node == node));
+    match open.min_by_key(|question| question.run_id != *asked_of) {
+        Some(question) => Ok(Some(Answer {
+            operation_key: question.operation_key.clone(),
+            values: check_answer(question, answers)?,
+        })),
+        None if answers.is_empty() && node.is_none() => Ok(None),
+        None => {
+            let place = node.map(|node| format!(" at `{node}`")).unwrap_or_default();
+            Err(ApiError::new("run_asks_nothing", format!("the run waits for no answer{place}")))
+        }
+    }
+}

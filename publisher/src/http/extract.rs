@@ -1,0 +1,142 @@
+//! Reads the parts of a request, and refuses what is wrong with the API's own error.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use axum::{
+    body::Body,
+    extract::{FromRequest, FromRequestParts, Path, Query, Request},
+    http::{header::AUTHORIZATION, request::Parts},
+};
+use botferry_types::{Digest, RunKey, Tenant, error_chain};
+use bytes::Bytes;
+use http_body_util::{BodyExt as _, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+
+use crate::{ApiError, Caller, Publisher, request::duration};
+
+/// Above a source file of the largest size that the language allows, once it is escaped.
+const JSON_BYTES_MAX: usize = 16 << 20;
+const PAGE_ITEMS_MAX: usize = 1000;
+/// A longer `wait` is cut to this, and the caller asks again.
+const WAIT_MAX: Duration = Duration::from_secs(600);
+
+impl FromRequestParts<Arc<Publisher>> for Caller {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(
+        parts: &mut Parts,
+        state: &Arc<Publisher>,
+    ) -> Result<Self, ApiError> {
+        let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
+        let token = header.and_then(|header| header.split_once(' '));
+        match token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
+            // Digests are compared, so the time that it takes says nothing about the token.
+            Some((_, token)) if Digest::of(token.trim()) == state.admin_token => {
+                Ok(Self { tenant: Tenant::default(), actor: "admin".into() })
+            }
+            given => {
+                let message = if given.is_some() { "the token is not valid" } else { "no token" };
+                Err(ApiError::new("unauthorized", message)
+                    .hint("send `Authorization: Bearer TOKEN`; the CLI reads BOTFERRY_TOKEN"))
+            }
+        }
+    }
+}
+
+/// The run that a route names, within the caller's tenant.
+pub struct Target {
+    pub caller: Caller,
+    pub key: RunKey,
+}
+
+impl FromRequestParts<Arc<Publisher>> for Target {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(
+        parts: &mut Parts,
+        state: &Arc<Publisher>,
+    ) -> Result<Self, ApiError> {
+        let caller = Caller::from_request_parts(parts, state).await?;
+        let Segments(segments) = Segments::from_request_parts(parts, state).await?;
+        let run_id = segments["id"].parse();
+        let run_id = run_id.map_err(|error| ApiError::new("run_not_found", error_chain(&error)))?;
+        Ok(Self { key: RunKey { tenant: caller.tenant.clone(), run_id }, caller })
+    }
+}
+
+/// The variable parts of the path, by name.
+pub struct Segments(pub HashMap<String, String>);
+
+impl<S: Send + Sync> FromRequestParts<S> for Segments {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
+        let path = Path::from_request_parts(parts, state).await;
+        path.map(|Path(segments)| Self(segments)).map_err(|e| ApiError::invalid(e.body_text()))
+    }
+}
+
+/// The query string. A parameter that is left empty counts as absent.
+pub struct Parameters<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let pairs = parts.uri.query().unwrap_or_default().split('&');
+        let filled =
+            pairs.filter(|pair| pair.split_once('=').is_none_or(|(_, value)| !value.is_empty()));
+        let uri = format!("/?{}", filled.collect::<Vec<_>>().join("&"));
+        let uri = uri.parse().map_err(|_| ApiError::invalid("the query is malformed"))?;
+        Query::try_from_uri(&uri)
+            .map(|Query(query)| Self(query))
+            .map_err(|e| ApiError::invalid(e.body_text()))
+    }
+}
+
+/// A JSON body, whatever the content type says, since schedulers often cannot set one. An empty
+/// body is an empty object.
+pub struct JsonBody<T>(pub T);
+
+impl<S: Send + Sync, T: DeserializeOwned + Default> FromRequest<S> for JsonBody<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        let bytes = read_body(request.into_body(), JSON_BYTES_MAX).await?;
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+        if json.is_empty() {
+            return Ok(Self(T::default()));
+        }
+        if !json.starts_with(b"{") {
+            return Err(ApiError::invalid("the body is not a JSON object"));
+        }
+        let invalid = |error: String| ApiError::invalid(format!("the body is invalid: {error}"));
+        let mut reader = serde_json::Deserializer::from_slice(json);
+        let body =
+            serde_path_to_error::deserialize(&mut reader).map_err(|e| invalid(e.to_string()))?;
+        reader.end().map_err(|error| invalid(error.to_string()))?;
+        Ok(Self(body))
+    }
+}
+
+pub async fn read_body(body: Body, bytes_max: usize) -> Result<Bytes, ApiError> {
+    match Limited::new(body, bytes_max).collect().await {
+        Ok(body) => Ok(body.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(ApiError::new(
+            "request_too_large",
+            format!("the body is over the limit of {bytes_max} bytes"),
+        )),
+        Err(error) => Err(ApiError::invalid(format!("the body cannot be read: {error}"))),
+    }
+}
+
+pub fn page_size(limit: Option<usize>, default: usize) -> Result<usize, ApiError> {
+    match limit.unwrap_or(default) {
+        limit @ 1..=PAGE_ITEMS_MAX => Ok(limit),
+        _ => Err(ApiError::invalid(format!("`limit` is from 1 to {PAGE_ITEMS_MAX}"))),
+    }
+}
+
+pub fn wait_time(wait: Option<&str>) -> Result<Duration, ApiError> {
+    Ok(wait.map(|text| duration("wait", text)).transpose()?.unwrap_or_default().min(WAIT_MAX))
+}

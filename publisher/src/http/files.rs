@@ -1,0 +1,125 @@
+//! Routes that move files: a run's workspace out, and a collection's layers in.
+
+use std::{io, path::PathBuf};
+
+use axum::{
+    Json,
+    body::Body,
+    extract::State,
+    http::{StatusCode, header},
+    response::IntoResponse,
+};
+use botferry_bundle::{LAYER_STORED_BYTES_MAX, verify_stored};
+use botferry_ledger::{LedgerError, off_thread, saved_workspace};
+use botferry_types::{Digest, RunKey, error_chain};
+use botferry_workspace::{Entry, Kind, Saved, WorkspaceError};
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::{
+    Shared,
+    extract::{Parameters, Segments, Target, page_size, read_body},
+};
+use crate::{ApiError, Caller, Publisher};
+
+impl Publisher {
+    /// A child works in its root's workspace, and so shows the same files.
+    async fn workspace(&self, key: &RunKey) -> Result<(Saved, Vec<Entry>), LedgerError> {
+        let saved = saved_workspace(&self.ledger.find(key).await?.root)?;
+        let mut blobs = self.ledger.blocking_blobs(&key.tenant);
+        off_thread(move || {
+            let entries = botferry_workspace::list(&saved, &mut blobs)?;
+            Ok((saved, entries))
+        })
+        .await
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ListParameters {
+    cursor: Option<usize>,
+    limit: Option<usize>,
+}
+
+pub async fn list(
+    State(publisher): Shared,
+    Target { key, .. }: Target,
+    Parameters(parameters): Parameters<ListParameters>,
+) -> Result<Json<Value>, ApiError> {
+    let (skipped, limit) = (parameters.cursor.unwrap_or(0), page_size(parameters.limit, 1000)?);
+    let (_, entries) = publisher.workspace(&key).await?;
+    let end = skipped.saturating_add(limit);
+    let next_cursor = (end < entries.len()).then(|| end.to_string());
+    let files = entries.iter().skip(skipped).take(limit).map(|entry| {
+        json!({
+            "path": entry.path.to_string_lossy(),
+            "kind": entry.kind,
+            "bytes": entry.bytes,
+            "executable": entry.kind == Kind::File && entry.mode & 0o100 != 0,
+            "sha256": entry.sha256.map(|digest| digest.hex()),
+            "target": entry.target.as_ref().map(|target| target.to_string_lossy()),
+        })
+    });
+    Ok(Json(json!({"files": files.collect::<Vec<_>>(), "next_cursor": next_cursor})))
+}
+
+/// Hands bytes from a blocking writer to a response, as fast as the client takes them.
+struct Pipe(mpsc::Sender<Result<Bytes, WorkspaceError>>);
+
+impl io::Write for Pipe {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let sent = self.0.blocking_send(Ok(Bytes::copy_from_slice(bytes)));
+        sent.map(|()| bytes.len()).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub async fn download(
+    State(publisher): Shared,
+    Target { key, .. }: Target,
+    Segments(segments): Segments,
+) -> Result<impl IntoResponse, ApiError> {
+    let path = PathBuf::from(&segments["path"]);
+    let (saved, entries) = publisher.workspace(&key).await?;
+    if !entries.iter().any(|entry| entry.path == path && entry.kind == Kind::File) {
+        return Err(ApiError::of(&WorkspaceError::NoSuchFile(path)));
+    }
+    let (sender, mut chunks) = mpsc::channel(2);
+    let mut blobs = publisher.ledger.blocking_blobs(&key.tenant);
+    tokio::task::spawn_blocking(move || {
+        let mut pipe = Pipe(sender);
+        if let Err(error) = botferry_workspace::read(&saved, &path, &mut blobs, &mut pipe) {
+            // Breaks the response off, so that a part is never taken for the whole.
+            let _ = pipe.0.blocking_send(Err(error));
+        }
+    });
+    let headers = [
+        (header::CONTENT_TYPE, "application/octet-stream"),
+        (header::CONTENT_DISPOSITION, "attachment"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    Ok((headers, Body::from_stream(futures::stream::poll_fn(move |cx| chunks.poll_recv(cx)))))
+}
+
+pub async fn upload_layer(
+    State(publisher): Shared,
+    caller: Caller,
+    Segments(segments): Segments,
+    body: Body,
+) -> Result<StatusCode, ApiError> {
+    let digest = segments["digest"].parse();
+    let digest: Digest = digest.map_err(|error| ApiError::invalid(error_chain(&error)))?;
+    let stored = read_body(body, LAYER_STORED_BYTES_MAX as usize).await?;
+    let checked = stored.clone();
+    off_thread(move || verify_stored(&checked, &digest)).await.map_err(|error| {
+        ApiError::new("layer_invalid", format!("layer {digest}: {}", error_chain(&error)))
+    })?;
+    publisher.ledger.store_compressed(&caller.tenant, &digest, stored).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

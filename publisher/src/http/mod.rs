@@ -1,0 +1,43 @@
+//! The HTTP API. Embedded commands go through this same router, without a socket.
+
+mod extract;
+mod files;
+mod journal;
+mod runs;
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    routing::{get, post, put},
+};
+
+use crate::{ApiError, Publisher};
+
+type Shared = axum::extract::State<Arc<Publisher>>;
+
+impl Publisher {
+    /// Every handler learns its tenant from the token, so none can do without one.
+    pub fn router(self: &Arc<Self>) -> Router {
+        Router::new()
+            .route("/api/runs", post(runs::launch).get(runs::list))
+            .route("/api/runs/{id}", get(runs::show))
+            .route("/api/runs/{id}/cancel", post(runs::cancel))
+            .route("/api/runs/{id}/pause", post(runs::pause))
+            .route("/api/runs/{id}/resume", post(runs::resume))
+            .route("/api/runs/{id}/retry", post(runs::retry))
+            .route("/api/runs/{id}/replay", post(runs::replay))
+            .route("/api/runs/{id}/fork", post(runs::fork))
+            .route("/api/runs/{id}/events", get(journal::events))
+            .route("/api/runs/{id}/operations", get(journal::operations))
+            .route("/api/runs/{id}/logs", get(journal::logs))
+            .route("/api/runs/{id}/files", get(files::list))
+            .route("/api/runs/{id}/files/{*path}", get(files::download))
+            .route("/api/layers/{digest}", put(files::upload_layer))
+            .fallback(async || ApiError::new("route_not_found", "there is no such route"))
+            .method_not_allowed_fallback(async || {
+                ApiError::new("method_not_allowed", "the route does not take this method")
+            })
+            .with_state(self.clone())
+    }
+}

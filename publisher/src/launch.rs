@@ -1,0 +1,176 @@
+//! Admission: the one path by which a run comes to exist.
+
+use botferry_engine::{
+    graph::{Inputs, bind_inputs},
+    lifecycle::{Admission, Idempotency, Invocation, Launch, Run, Spill, Stored},
+};
+use botferry_lang::{Effect, Plan};
+use botferry_store::Written;
+use botferry_types::{Digest, RunId, RunKey, Tenant, Timestamp, error_chain};
+
+use crate::{
+    ApiError, Caller, Publisher,
+    code::{Origin, Prepared},
+    request::{LaunchRequest, RetryRequest, check_items, duration},
+};
+
+const IDEMPOTENCY_KEY_BYTES_MAX: usize = 256;
+
+pub enum Launched {
+    New(Run),
+    /// The idempotency key was seen before, with the same request.
+    Before(Run),
+}
+
+pub fn new_run_id() -> RunId {
+    uuid::Uuid::now_v7().to_string().parse().expect("a UUID is a valid run id")
+}
+
+impl Caller {
+    pub fn invocation(&self, idempotency: Option<Idempotency>) -> Invocation {
+        Invocation { id: new_run_id(), actor: self.actor.clone(), retry: 0, idempotency }
+    }
+}
+
+impl Publisher {
+    pub(crate) async fn launch(
+        &self,
+        caller: &Caller,
+        request: LaunchRequest,
+        idempotency_key: Option<String>,
+    ) -> Result<Launched, ApiError> {
+        let idempotency = idempotency_key.map(|key| idempotency(key, &request)).transpose()?;
+        let admitted = self.launch_anew(caller, request, idempotency.clone()).await;
+        let (refusal, idempotency) = match (admitted, idempotency) {
+            (Err(refusal), Some(idempotency)) => (refusal, idempotency),
+            (admitted, _) => return admitted.map(Launched::New),
+        };
+        // Looked up after any refusal, so that a repeat finds its run even if the bot is gone.
+        match self.ledger.load_by_idempotency_key(&caller.tenant, &idempotency.key).await {
+            Ok(Some(run)) if run.invocation.idempotency == Some(idempotency) => {
+                Ok(Launched::Before(run))
+            }
+            Ok(Some(run)) => {
+                let message = "this idempotency key was used before, with a different request";
+                Err(ApiError::new("idempotency_conflict", message).detail("run_id", run.run_id))
+            }
+            Err(error) if refusal.error_code != "may_have_started" => Err(error.into()),
+            Ok(None) | Err(_) => Err(refusal),
+        }
+    }
+
+    async fn launch_anew(
+        &self,
+        caller: &Caller,
+        request: LaunchRequest,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Run, ApiError> {
+        let origin = Origin::choose(request.bot, request.source, request.snapshot)?
+            .ok_or_else(|| ApiError::invalid("give `bot` or `source` to say what to run"))?;
+        let timeout = request.timeout.map(|text| duration("timeout", &text)).transpose()?;
+        if timeout.is_some_and(|timeout| timeout.is_zero()) {
+            return Err(ApiError::invalid("`timeout` is zero").hint("leave it out for no limit"));
+        }
+        let retry = request.retry.as_ref().map(RetryRequest::policy).transpose()?;
+        check_items("labels", request.labels.keys())?;
+        check_items("labels", request.labels.values())?;
+        check_items("rebuildable", request.rebuildable.iter())?;
+        botferry_workspace::check_rebuildable(&request.rebuildable)
+            .map_err(|e| ApiError::of(&e))?;
+
+        let named = matches!(origin, Origin::Named(_));
+        let prepared = self.shelf.prepare(&caller.tenant, origin).await?;
+        let inputs = Inputs { vars: request.vars, preset: request.preset, budget: request.budget };
+        let launch = Launch {
+            bot: prepared.bot.clone(),
+            named,
+            pool: request.pool.unwrap_or_default(),
+            waived: check_waivers(&prepared.plan, &request.without)?,
+            inputs: self.bind(&caller.tenant, &prepared.plan, inputs).await?,
+            labels: request.labels,
+            timeout,
+            without: request.without,
+            rebuildable: request.rebuildable,
+            retry,
+        };
+        let invocation = caller.invocation(idempotency);
+        let key = RunKey::new(&caller.tenant, &invocation.id);
+        let code = prepared.code.clone();
+        self.admit(Admission { key, launch, code, invocation, parent: None, note: None }, &prepared)
+            .await
+    }
+
+    /// Checks inputs against a plan, and stores them if they are too large for the run's record.
+    pub(crate) async fn bind(
+        &self,
+        tenant: &Tenant,
+        plan: &Plan,
+        inputs: Inputs,
+    ) -> Result<Stored, ApiError> {
+        let mut spill = Spill::default();
+        let stored = spill.store(&bind_inputs(plan, inputs.vars, inputs.preset, inputs.budget)?);
+        self.ledger.store_spill(tenant, &spill).await?;
+        Ok(stored)
+    }
+
+    /// Records the run, and with that accepts it. Its message follows.
+    pub(crate) async fn admit(
+        &self,
+        admission: Admission<'_>,
+        prepared: &Prepared,
+    ) -> Result<Run, ApiError> {
+        let run = admission.into_run(Timestamp::now());
+        match self.ledger.create(&run).await {
+            Ok(Written::Applied) => {
+                self.launches.inc();
+                self.outbox.send(&run, prepared.inline.clone());
+                Ok(run)
+            }
+            Ok(Written::Refused) => Err(ApiError::new("run_exists", "the run exists already")),
+            Err(error) if error.is_outage() => {
+                tracing::warn!(run = %run.key(), error = error_chain(&error), "launch unconfirmed");
+                let message =
+                    format!("the run store did not say whether it has run {}", run.run_id);
+                Err(ApiError::new("may_have_started", message)
+                    .hint("look the run up, or repeat the launch with the same idempotency key")
+                    .detail("run_id", &run.run_id))
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+fn idempotency(key: String, request: &LaunchRequest) -> Result<Idempotency, ApiError> {
+    if !(1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) {
+        let message = format!("`Idempotency-Key` takes 1 to {IDEMPOTENCY_KEY_BYTES_MAX} bytes");
+        return Err(ApiError::invalid(message));
+    }
+    // Written anew, so that spacing and the order of keys do not count.
+    let request = Digest::of(serde_json::to_vec(request).expect("a request is plain data"));
+    Ok(Idempotency { key, request })
+}
+
+/// Refuses a plan that needs what is not executed and not waived. Returns whether a waiver applies.
+pub fn check_waivers(plan: &Plan, without: &[String]) -> Result<bool, ApiError> {
+    check_items("without", without.iter())?;
+    let unmet = |effect| {
+        let features = plan.unsupported().iter().filter(move |feature| feature.effect == effect);
+        features
+            .filter(move |feature| effect == Effect::Refused || !without.contains(&feature.name))
+    };
+    let unmet: Vec<_> = unmet(Effect::Refused).chain(unmet(Effect::Waivable)).collect();
+    if unmet.is_empty() {
+        return Ok(plan.unsupported().iter().any(|feature| feature.effect == Effect::Waivable));
+    }
+    let uses = unmet.iter().map(|f| format!("`{}` ({}:{}: {})", f.name, f.file, f.line, f.message));
+    let uses = uses.collect::<Vec<_>>().join("; ");
+    let hint = if unmet[0].effect == Effect::Refused {
+        format!("`{}` cannot be waived", unmet[0].name)
+    } else {
+        let flags: std::collections::BTreeSet<_> =
+            unmet.iter().map(|feature| format!(" --without {}", feature.name)).collect();
+        format!("to run it all the same, add{}", String::from_iter(flags))
+    };
+    let message = format!("the bot uses what Botferry does not execute: {uses}");
+    Err(ApiError::new("unsupported_feature", message).hint(hint).detail("unsupported", unmet))
+}

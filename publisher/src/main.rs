@@ -1,0 +1,49 @@
+//! `botferry-publisher`: reads its settings and wires the publisher to a cluster's services.
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{Context as _, ensure};
+use botferry_bundle::Catalog;
+use botferry_publisher::{Options, Publisher};
+use botferry_server::Services;
+use clap::Parser;
+
+/// Freezes, records and enqueues bots, and serves Botferry's HTTP API.
+#[derive(Parser)]
+#[command(name = "botferry-publisher", version)]
+struct Settings {
+    #[command(flatten)]
+    services: Services,
+    /// host:port of the API
+    #[arg(long, env = "BOTFERRY_LISTEN", value_name = "BOTFERRY_LISTEN")]
+    #[arg(default_value = "127.0.0.1:7420")]
+    listen: String,
+    /// The first token: administers everything, and acts in tenant `default`
+    #[arg(long, env = "BOTFERRY_ADMIN_TOKEN", value_name = "BOTFERRY_ADMIN_TOKEN")]
+    #[arg(hide_env_values = true)]
+    admin_token: String,
+    /// A directory of bundles, one per subdirectory
+    #[arg(long, env = "BOTFERRY_CATALOG", value_name = "BOTFERRY_CATALOG")]
+    catalog: Option<PathBuf>,
+}
+
+fn main() -> ExitCode {
+    let settings = Settings::parse();
+    botferry_server::run(async move {
+        // A token from a file or a Kubernetes Secret often ends in a newline.
+        let admin_token = settings.admin_token.trim().to_owned();
+        ensure!(
+            !admin_token.is_empty() && admin_token.bytes().all(|byte| byte.is_ascii_graphic()),
+            "BOTFERRY_ADMIN_TOKEN must be one word of printable ASCII"
+        );
+        if let Some(catalog) = &settings.catalog {
+            std::fs::read_dir(catalog)
+                .with_context(|| format!("BOTFERRY_CATALOG: cannot read {}", catalog.display()))?;
+        }
+        let catalog = Catalog::new(settings.catalog);
+        let options = Options { catalog, admin_token, epoch: settings.services.epoch };
+        let ledger = settings.services.open().await?;
+        let publisher = Publisher::new(ledger, options, botferry_server::termination()?);
+        publisher.listen(&settings.listen).await?.1.await
+    })
+}

@@ -1,0 +1,125 @@
+//! The bodies of requests. A field that is not known is refused by name.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use botferry_bundle::Snapshot;
+use botferry_engine::lifecycle::RetryPolicy;
+use botferry_types::PoolName;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::ApiError;
+
+/// Labels, waivers and rebuildable directories are in the record that every step rewrites.
+const ITEMS_MAX: usize = 32;
+const ITEM_BYTES_MAX: usize = 256;
+const RETRIES_MAX: u32 = 100;
+const BACKOFF_DEFAULT: Duration = Duration::from_secs(1);
+
+/// Exactly one of `bot`, `source` and `snapshot` says what to run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LaunchRequest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bot: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    /// A collection that the caller froze, and whose layers it has uploaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub vars: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preset: Option<String>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    pub budget: Map<String, Value>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<PoolName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub without: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rebuildable: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<RetryRequest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RetryRequest {
+    pub retries: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backoff: Option<String>,
+}
+
+/// At most one of `source`, `snapshot` and `frozen` may be given.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ResumeRequest {
+    pub answers: Map<String, Value>,
+    /// Which human node the answers are for, if several wait. By default, the one the run shows.
+    pub node: Option<String>,
+    pub force: bool,
+    pub frozen: bool,
+    pub source: Option<String>,
+    pub snapshot: Option<Snapshot>,
+    pub budget: Map<String, Value>,
+    pub without: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ForkRequest {
+    pub vars: Map<String, Value>,
+    pub source: Option<String>,
+    pub snapshot: Option<Snapshot>,
+    pub budget: Map<String, Value>,
+    pub without: Vec<String>,
+}
+
+/// The body of a route that takes no options.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Nothing {}
+
+pub(crate) fn duration(field: &str, text: &str) -> Result<Duration, ApiError> {
+    humantime::parse_duration(text).map_err(|error| {
+        ApiError::invalid(format!("`{field}` is not a duration: {error}"))
+            .hint("write a number and a unit, such as `90s` or `1h30m`")
+    })
+}
+
+pub(crate) fn check_items<'a>(
+    field: &str,
+    items: impl ExactSizeIterator<Item = &'a String>,
+) -> Result<(), ApiError> {
+    if items.len() > ITEMS_MAX {
+        return Err(ApiError::invalid(format!("`{field}` has more than {ITEMS_MAX} items")));
+    }
+    for item in items {
+        if item.len() > ITEM_BYTES_MAX || item.contains(char::is_control) {
+            return Err(ApiError::invalid(format!(
+                "`{field}` takes text of at most {ITEM_BYTES_MAX} bytes, without control characters"
+            )));
+        }
+    }
+    Ok(())
+}
+
+impl RetryRequest {
+    pub(crate) fn policy(&self) -> Result<RetryPolicy, ApiError> {
+        if self.retries > RETRIES_MAX {
+            return Err(ApiError::invalid(format!("`retry.retries` is at most {RETRIES_MAX}")));
+        }
+        let backoff = self.backoff.as_ref().map(|text| duration("retry.backoff", text));
+        let backoff = backoff.transpose()?.unwrap_or(BACKOFF_DEFAULT);
+        if backoff > RetryPolicy::BACKOFF_MAX {
+            let limit = humantime::format_duration(RetryPolicy::BACKOFF_MAX);
+            return Err(ApiError::invalid(format!("`retry.backoff` is at most {limit}")));
+        }
+        Ok(RetryPolicy { retries: self.retries, backoff })
+    }
+}

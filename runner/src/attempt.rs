@@ -1,0 +1,161 @@
+//! One attempt, from its claim to its last report: materialize, execute, clean up.
+//!
+//! However it ends, its processes are dead and its directory is gone before it says how it ended.
+
+use std::{collections::BTreeMap, path::Path, time::Duration};
+
+use botferry_engine::{
+    Reason,
+    graph::{Machine, Outcome, Setting},
+    lifecycle::{Command, Stop},
+};
+use botferry_ledger::{LedgerError, Record, patiently};
+use botferry_queue_schema::InlineBlob;
+use botferry_types::{Coded, error_chain};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Runner,
+    cache::MaterializeError,
+    execution::{Execution, Restored, Signals},
+    files::Files,
+    lease::Tenure,
+    reporter::Reporter,
+    scratch::Site,
+    tool::Tools,
+};
+
+/// How long storage may still take once the attempt is interrupted. It ends a wait for an outage,
+/// and lets a healthy store take the results that are in hand.
+const INTERRUPTED_STORAGE_TIME_MAX: Duration = Duration::from_secs(2);
+
+/// Why an attempt ends before its interpreter says so.
+pub enum Abort {
+    /// The attempt still owns the run, and reports this with its last sealed progress.
+    Stop(Stop),
+    /// The lease is gone, or the run has another owner.
+    Disowned,
+    /// This host failed a tool, and another may do better.
+    HostFailed(String),
+}
+
+impl Abort {
+    pub fn failed(reason: Reason) -> Self {
+        Self::Stop(Stop::Ended(Outcome::Failed(reason)))
+    }
+
+    fn not_materialized(error: &dyn std::error::Error) -> Self {
+        Self::failed(Reason::new("MATERIALIZE_FAILED", error_chain(error)))
+    }
+}
+
+impl From<LedgerError> for Abort {
+    fn from(error: LedgerError) -> Self {
+        match error {
+            LedgerError::Refused(_) | LedgerError::NoSuchRun(_) => Self::Disowned,
+            _ => Self::failed(Reason::new(error.code().to_uppercase(), error_chain(&error))),
+        }
+    }
+}
+
+/// Does work that may wait for the blob store without end, unless the attempt is interrupted.
+pub async fn unless_interrupted<T, E: Into<Abort>>(
+    interrupt: &CancellationToken,
+    work: impl Future<Output = Result<T, E>>,
+) -> Result<T, Abort> {
+    let given_up = async {
+        interrupt.cancelled().await;
+        tokio::time::sleep(INTERRUPTED_STORAGE_TIME_MAX).await;
+    };
+    tokio::select! {
+        biased;
+        done = work => done.map_err(Into::into),
+        () = given_up => Err(Abort::Stop(Stop::Interrupted)),
+    }
+}
+
+pub async fn execute(
+    runner: &Runner,
+    tenure: &Tenure,
+    record: Record,
+    site: Site,
+    inline: &[InlineBlob],
+    interrupt: &CancellationToken,
+) {
+    let (key, dispatch) = (record.run().key(), record.run().dispatch);
+    let mut reporter = Reporter::new(runner.ledger.clone(), record, tenure.runner.clone());
+    let mut environment = runner.environment.clone();
+    environment.extend(site.environment());
+    let mut tools = Tools::new(&runner.wardens, &site, &environment, interrupt.clone());
+
+    let work = async {
+        let restoring = restore(runner, &mut reporter, &site, inline, environment);
+        let restored = unless_interrupted(interrupt, restoring).await?;
+        let signals = Signals { tenure, interrupt, draining: &runner.draining };
+        Execution::new(restored, &mut reporter, &mut tools, signals).run().await
+    };
+    let ended = tenure.lapsed.run_until_cancelled(work).await.unwrap_or(Err(Abort::Disowned));
+
+    tools.close().await;
+    if let Err(error) = site.clear().await {
+        tracing::warn!(run = %key, %error, "cannot remove the attempt's directory yet");
+        reporter.notice("CLEANUP_FAILED", format!("its removal will be tried again: {error}"));
+    }
+    let own_name = tenure.runner.clone();
+    let command = match ended {
+        Ok(stop) | Err(Abort::Stop(stop)) if tenure.is_live() => {
+            match tenure.lapsed.run_until_cancelled(reporter.commit(Some(stop))).await {
+                Some(Ok(())) => return runner.ring(reporter.record()).await,
+                Some(Err(LedgerError::Refused(_))) | None => {
+                    Command::HandBack { runner: own_name, dispatch }
+                }
+                Some(Err(error)) => {
+                    tracing::error!(run = %key, error = error_chain(&error), "cannot report");
+                    Command::OwnerLost { runner: own_name }
+                }
+            }
+        }
+        Err(Abort::HostFailed(reason)) if tenure.is_live() => {
+            tracing::error!(run = %key, reason, "this host failed a tool");
+            Command::OwnerLost { runner: own_name }
+        }
+        _ => Command::HandBack { runner: own_name, dispatch },
+    };
+    runner.give_up(&key, command).await;
+}
+
+/// Puts the run's collection, files and interpreter back as its record has them.
+async fn restore(
+    runner: &Runner,
+    reporter: &mut Reporter,
+    site: &Site,
+    inline: &[InlineBlob],
+    environment: BTreeMap<String, String>,
+) -> Result<Restored, Abort> {
+    let (ledger, run) = (&runner.ledger, reporter.run());
+    let code = patiently(|| runner.code.get(run, inline)).await?;
+    site.furnish().map_err(|error| Abort::not_materialized(&error))?;
+    let collection = site.collection();
+    for layer in &code.snapshot.layers {
+        match runner.layers.materialize(&run.tenant, layer, inline, Path::new(&collection)).await {
+            Ok(()) => {}
+            Err(MaterializeError::Ledger(error)) => return Err(error.into()),
+            Err(MaterializeError::Layer(error)) => return Err(Abort::not_materialized(&error)),
+        }
+    }
+    let files = Files::restore(ledger, run, site.workspace().into()).await?;
+    let inputs = patiently(|| ledger.read(&run.tenant, &run.launch.inputs)).await?;
+    let checkpoint = patiently(|| ledger.open_checkpoint(run)).await?;
+    let entries = patiently(|| ledger.entries(&run.tenant, &checkpoint)).await?;
+    let setting =
+        Setting { run_id: run.run_id.clone(), inputs, environment, collection_dir: collection };
+    let mut machine = Machine::new(code.plan.clone(), setting, entries).map_err(Abort::failed)?;
+    for answer in &run.answers {
+        machine.answer(&answer.operation_key, answer.values.clone());
+    }
+    let left_out = files.left_out().join(", ");
+    if !left_out.is_empty() {
+        reporter.notice("REBUILDABLE_ABSENT", format!("not restored, as rebuildable: {left_out}"));
+    }
+    Ok(Restored { machine, checkpoint, files })
+}

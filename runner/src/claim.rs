@@ -1,0 +1,130 @@
+//! From a delivery to an attempt: validate, lock, claim, ack.
+//!
+//! The message only points at a run. What executes is what the run's record says.
+
+use std::sync::Arc;
+
+use botferry_broker::Delivery;
+use botferry_engine::lifecycle::{Command, State};
+use botferry_ledger::{LedgerError, Record, patiently};
+use botferry_queue_schema::{Address, RunMessage};
+use botferry_types::{RunKey, error_chain};
+
+use crate::{Runner, attempt, lease::Tenure, scratch::Site};
+
+enum Unclaimed {
+    /// A duplicate, a stale message, or one that this runner cannot act on now. If the run stays
+    /// queued, the relay sends another.
+    Passed,
+    Damaged(String),
+}
+
+impl Runner {
+    pub(crate) async fn serve(self: Arc<Self>, delivery: Delivery, tenure: Arc<Tenure>) {
+        let message = match RunMessage::decode(&delivery.message.body) {
+            Ok(message) => message,
+            Err(error) => {
+                let address = delivery.message.id.parse().ok();
+                return self.dead_letter(delivery, address, error.to_string()).await;
+            }
+        };
+        let Address { key, dispatch } = message.address.clone();
+        // Held until the attempt's last write, so that no duplicate takes the claim for its own.
+        let Some(entry) = self.active.enter(&key, dispatch, self.interrupt.child_token()) else {
+            return drop(delivery.receipt.ack().await);
+        };
+        match tenure.lapsed.run_until_cancelled(self.claim(&message, &tenure)).await {
+            Some(Ok((record, site))) => {
+                // If the ack is lost, the message comes again and claims nothing.
+                tokio::spawn(delivery.receipt.ack());
+                self.metrics.attempts.inc();
+                self.metrics.runs_active.inc();
+                let inline = message.body.inline;
+                attempt::execute(&self, &tenure, record, site, &inline, entry.interrupt()).await;
+                self.metrics.runs_active.dec();
+            }
+            Some(Err(Unclaimed::Passed)) => drop(delivery.receipt.ack().await),
+            Some(Err(Unclaimed::Damaged(reason))) => {
+                drop(entry);
+                self.dead_letter(delivery, Some(message.address), reason).await;
+            }
+            None => {
+                // The claim may have been applied, with its reply lost.
+                self.give_up(&key, Command::HandBack { runner: tenure.runner.clone(), dispatch })
+                    .await;
+                drop(delivery.receipt.requeue().await);
+            }
+        }
+    }
+
+    async fn claim(
+        &self,
+        message: &RunMessage,
+        tenure: &Tenure,
+    ) -> Result<(Record, Site), Unclaimed> {
+        let (Address { key, dispatch }, body) = (&message.address, &message.body);
+        let loaded = patiently(|| self.ledger.load(key)).await;
+        let mut record = loaded.map_err(|error| Unclaimed::Damaged(error_chain(&error)))?;
+        let run = record.run();
+        if run.state != State::Queued || run.dispatch != *dispatch {
+            return Err(Unclaimed::Passed);
+        }
+        if (run.code.snapshot, run.code.plan) != (body.snapshot, body.plan) {
+            return Err(Unclaimed::Damaged("the message names other code than its run".into()));
+        }
+        if body.pool != self.pool || run.launch.pool != self.pool {
+            return Err(Unclaimed::Damaged(format!("the run is not of pool {}", self.pool)));
+        }
+        self.code.verify_inline(run, &body.inline).map_err(Unclaimed::Damaged)?;
+        let site = self.scratch.occupy(run).await.map_err(|error| {
+            tracing::warn!(run = %key, %error, "cannot take the run's directory; it stays queued");
+            Unclaimed::Passed
+        })?;
+        let runner = tenure.runner.clone();
+        let claim = Command::Claim { dispatch: *dispatch, runner, epoch: self.epoch };
+        match self.ledger.apply_patiently(&mut record, &claim).await {
+            Ok(()) => Ok((record, site)),
+            Err(error) => {
+                if !matches!(error, LedgerError::Refused(_)) {
+                    tracing::error!(run = %key, error = error_chain(&error), "cannot claim the run");
+                }
+                drop(site.clear().await);
+                Err(Unclaimed::Passed)
+            }
+        }
+    }
+
+    async fn dead_letter(&self, delivery: Delivery, address: Option<Address>, reason: String) {
+        tracing::warn!(id = ?delivery.message.id, ?reason, "a message goes to the dead-letter queue");
+        self.metrics.dead_letters.inc();
+        // If this fails, the message comes again.
+        if delivery.receipt.dead_letter(&reason).await.is_ok()
+            && let Some(Address { key, dispatch }) = address
+        {
+            self.give_up(&key, Command::MessageDamaged { dispatch, detail: reason }).await;
+        }
+    }
+
+    /// Commits a command that leaves the run to some other attempt.
+    pub(crate) async fn give_up(&self, key: &RunKey, command: Command) {
+        let commit = async {
+            let mut record = patiently(|| self.ledger.load(key)).await?;
+            self.ledger.apply_patiently(&mut record, &command).await?;
+            self.ring(&record).await;
+            Ok::<_, LedgerError>(())
+        };
+        match commit.await {
+            Ok(()) | Err(LedgerError::Refused(_) | LedgerError::NoSuchRun(_)) => {}
+            Err(error) => {
+                tracing::error!(run = %key, error = error_chain(&error), "cannot release")
+            }
+        }
+    }
+
+    /// Spares a run that was queued again the wait for the relay, which covers a failure here.
+    pub(crate) async fn ring(&self, record: &Record) {
+        if record.run().state == State::Queued {
+            let _ = self.ledger.dispatch(record.run(), self.epoch, Vec::new()).await;
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Drives the interpreter: advance, commit, start tools, wait.
+//!
+//! A tool's result is committed before anything that follows from it starts. All else can be
+//! worked out again from the last checkpoint, so it rides along with a commit that is needed
+//! anyway. That is how a one-step run gets by with its claim and its last report.
+
+use std::time::{Duration, Instant};
+
+use botferry_engine::{
+    Reason,
+    graph::{Effect, Machine, Standing, ToolCall, ToolResult},
+    lifecycle::{OpenCheckpoint, Stop},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    attempt::{Abort, unless_interrupted},
+    files::Files,
+    lease::Tenure,
+    reporter::Reporter,
+    tool::{ToolNews, Tools},
+};
+
+/// While tools run, the workspace is measured this often, or less often if that takes long.
+const SIZE_CHECK_INTERVAL_MIN: Duration = Duration::from_secs(1);
+const SIZE_CHECK_REST_FACTOR: u32 = 20;
+
+/// All that an attempt takes up from the run's record.
+pub struct Restored {
+    pub machine: Machine,
+    pub checkpoint: OpenCheckpoint,
+    pub files: Files,
+}
+
+pub struct Signals<'a> {
+    pub tenure: &'a Tenure,
+    /// Stops the tools now.
+    pub interrupt: &'a CancellationToken,
+    /// Lets running tools finish, and starts no more.
+    pub draining: &'a CancellationToken,
+}
+
+pub struct Execution<'a> {
+    state: Restored,
+    reporter: &'a mut Reporter,
+    tools: &'a mut Tools,
+    signals: Signals<'a>,
+    unstarted: Vec<ToolCall>,
+    /// A tool has ended since the last commit.
+    has_results: bool,
+    times_out_at: Option<Instant>,
+    size_check_at: Instant,
+}
+
+impl<'a> Execution<'a> {
+    pub fn new(
+        state: Restored,
+        reporter: &'a mut Reporter,
+        tools: &'a mut Tools,
+        signals: Signals<'a>,
+    ) -> Self {
+        let run = reporter.run();
+        let limit =
+            run.launch.timeout.map(|limit| run.progress.clock_inherited.saturating_add(limit));
+        Self {
+            times_out_at: limit.and_then(|limit| reporter.instant_of(limit)),
+            size_check_at: Instant::now() + SIZE_CHECK_INTERVAL_MIN,
+            unstarted: Vec::new(),
+            has_results: false,
+            state,
+            reporter,
+            tools,
+            signals,
+        }
+    }
+
+    /// Returns with everything sealed for the last report.
+    pub async fn run(mut self) -> Result<Stop, Abort> {
+        let stop = loop {
+            let wake_at = match self.advance() {
+                Standing::Busy => {
+                    self.commit().await?;
+                    Some(Instant::now())
+                }
+                Standing::Waiting { wake_at } => {
+                    wake_at.and_then(|at| self.reporter.instant_of(at))
+                }
+                Standing::Asking(questions) => break Stop::Asking(questions),
+                Standing::Halted { node, reason } => break Stop::Halted { node, reason },
+                Standing::Ended(outcome) => break Stop::Ended(outcome),
+            };
+            if self.has_results || self.reporter.due().is_some_and(|due| due <= Instant::now()) {
+                self.commit().await?;
+            }
+            if let Some(stop) = self.outside_stop() {
+                self.stop_tools().await?;
+                break stop;
+            }
+            if !self.signals.draining.is_cancelled() {
+                self.unstarted.drain(..).for_each(|call| self.tools.start(call));
+            }
+            self.wait(wake_at).await?;
+        };
+        self.seal().await?;
+        Ok(stop)
+    }
+
+    fn advance(&mut self) -> Standing {
+        let (effects, standing) = self.state.machine.advance(self.reporter.clock());
+        let mut withdrew_any = false;
+        for effect in effects {
+            match self.reporter.note(effect) {
+                Some(Effect::StartTool(call)) => self.unstarted.push(call),
+                Some(Effect::StopTool(ticket)) => {
+                    self.tools.stop(ticket);
+                    if self.unstarted.extract_if(.., |call| call.ticket == ticket).count() > 0 {
+                        let reason = Reason::new("CANCELLED", "stopped before it started");
+                        self.state.machine.tool_ended(ticket, ToolResult::Aborted(reason));
+                        withdrew_any = true;
+                    }
+                }
+                _ => {}
+            }
+        }
+        if withdrew_any { Standing::Busy } else { standing }
+    }
+
+    fn outside_stop(&self) -> Option<Stop> {
+        let Signals { interrupt, draining, .. } = self.signals;
+        let is_drained = draining.is_cancelled() && !self.tools.any_running();
+        if self.times_out_at.is_some_and(|at| at <= Instant::now()) {
+            Some(Stop::TimedOut)
+        } else if interrupt.is_cancelled() || self.reporter.run().request().is_some() || is_drained
+        {
+            Some(Stop::Interrupted)
+        } else {
+            None
+        }
+    }
+
+    /// What the tools still print is logged. Their results and files are not kept.
+    async fn stop_tools(&mut self) -> Result<(), Abort> {
+        self.signals.interrupt.cancel();
+        while self.tools.any_running() {
+            let news = self.tools.next().await;
+            self.take(news)?;
+            if self.reporter.is_full() {
+                self.commit().await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn wait(&mut self, wake_at: Option<Instant>) -> Result<(), Abort> {
+        let alarms = [wake_at, self.times_out_at, self.reporter.due()];
+        let alarm = alarms.into_iter().flatten().fold(self.size_check_at, Instant::min);
+        let mut news = if alarm <= Instant::now() {
+            self.tools.next_if_ready()
+        } else {
+            tokio::select! {
+                news = self.tools.next() => Some(news),
+                () = tokio::time::sleep_until(alarm.into()) => None,
+                () = self.signals.interrupt.cancelled() => None,
+            }
+        };
+        // Results that are ready together share a commit.
+        while let Some(item) = news {
+            self.take(item)?;
+            news = if self.reporter.is_full() { None } else { self.tools.next_if_ready() };
+        }
+        let began = Instant::now();
+        if self.size_check_at <= began {
+            if self.tools.any_running() {
+                self.state.files.check_size().await?;
+            }
+            let rest = SIZE_CHECK_INTERVAL_MIN.max(began.elapsed() * SIZE_CHECK_REST_FACTOR);
+            self.size_check_at = Instant::now() + rest;
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, news: ToolNews) -> Result<(), Abort> {
+        match news {
+            ToolNews::Printed(run_id, log) => self.reporter.log(run_id, log),
+            // The interruption may be what ended it, and then that is not its result.
+            ToolNews::Ended(..) if self.signals.interrupt.is_cancelled() => {}
+            ToolNews::Ended(ticket, result) => {
+                self.state.machine.tool_ended(ticket, result);
+                self.has_results = true;
+            }
+            ToolNews::Lost(reason) => return Err(Abort::HostFailed(reason)),
+        }
+        Ok(())
+    }
+
+    async fn seal(&mut self) -> Result<(), Abort> {
+        let Restored { machine, checkpoint, files } = &mut self.state;
+        let files = std::mem::take(&mut self.has_results).then_some(&*files);
+        let sealing = self.reporter.seal(checkpoint, machine.take_changes(), files);
+        unless_interrupted(self.signals.interrupt, sealing).await
+    }
+
+    async fn commit(&mut self) -> Result<(), Abort> {
+        self.seal().await?;
+        if !self.signals.tenure.is_live() {
+            return Err(Abort::Disowned);
+        }
+        Ok(self.reporter.commit(None).await?)
+    }
+}

@@ -1,0 +1,74 @@
+//! The attempt's workspace: restored at its start, and saved after its tools.
+
+use std::{
+    fs,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use botferry_engine::lifecycle::Run;
+use botferry_ledger::{Ledger, LedgerError, off_thread, patiently, saved_workspace};
+use botferry_types::Tenant;
+use botferry_workspace::{Tracker, WorkspaceError, remove_tree};
+use serde_json::Value;
+
+pub struct Files {
+    ledger: Ledger,
+    tenant: Tenant,
+    tracker: Arc<Mutex<Tracker>>,
+}
+
+impl Files {
+    /// `directory` exists and is empty.
+    pub async fn restore(
+        ledger: &Ledger,
+        run: &Run,
+        directory: PathBuf,
+    ) -> Result<Self, LedgerError> {
+        let saved = saved_workspace(run)?;
+        let restore = || async {
+            let (saved, directory) = (saved.clone(), directory.clone());
+            let (rebuildable, is_empty) = (run.launch.rebuildable.clone(), saved.is_empty());
+            let mut blobs = ledger.blocking_blobs(&run.tenant);
+            let mut restore = move || {
+                Tracker::restore(&directory, &saved, &rebuildable, &mut blobs).inspect_err(|_| {
+                    // For the next try. If this fails, so does that.
+                    let _ = remove_tree(&directory).and_then(|()| fs::create_dir(&directory));
+                })
+            };
+            Ok(if is_empty { restore() } else { off_thread(restore).await }?)
+        };
+        let tracker = Arc::new(Mutex::new(patiently(restore).await?));
+        Ok(Self { ledger: ledger.clone(), tenant: run.tenant.clone(), tracker })
+    }
+
+    /// The rebuildable directories that the last checkpoint had, and this attempt lacks.
+    pub fn left_out(&self) -> Vec<String> {
+        self.tracker.lock().expect("no holder panics").left_out().to_vec()
+    }
+
+    /// Stores what has changed, and gives the workspace's new saved form if anything has.
+    pub async fn capture(&self) -> Result<Option<Value>, LedgerError> {
+        if self.tracker.lock().expect("no holder panics").is_trivially_unchanged() {
+            return Ok(None);
+        }
+        let capture = || {
+            let mut blobs = self.ledger.blocking_blobs(&self.tenant);
+            self.with_tracker(move |tracker| tracker.capture(&mut blobs))
+        };
+        let saved = patiently(capture).await?;
+        Ok(saved.map(|saved| serde_json::to_value(saved).expect("plain data")))
+    }
+
+    pub async fn check_size(&self) -> Result<(), LedgerError> {
+        self.with_tracker(|tracker| tracker.check_size()).await
+    }
+
+    async fn with_tracker<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Tracker) -> Result<T, WorkspaceError> + Send + 'static,
+    ) -> Result<T, LedgerError> {
+        let tracker = self.tracker.clone();
+        Ok(off_thread(move || work(&mut tracker.lock().expect("no holder panics"))).await?)
+    }
+}

@@ -1,0 +1,176 @@
+//! The scratch directory, which several runners may share.
+//!
+//! ```text
+//! cache/TENANT/DIGEST.tar
+//! runs/TENANT.WORKSPACE_ID/{collection,workspace,home,tmp}
+//! ```
+//!
+//! An attempt holds an exclusive lock on its directory, and the directory is removed only under
+//! that lock. So one that nobody has locked is a leftover.
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io,
+    os::unix::fs::{DirBuilderExt as _, MetadataExt as _},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use backon::{ConstantBuilder, Retryable as _};
+use botferry_engine::lifecycle::Run;
+use botferry_ledger::off_thread;
+use botferry_workspace::remove_tree;
+
+const CLEARING_INTERVAL: Duration = Duration::from_secs(10);
+/// A process that looks for leftovers holds each lock for a moment.
+const LOCK_PATIENCE: ConstantBuilder =
+    ConstantBuilder::new().with_delay(Duration::from_millis(20)).with_max_times(10);
+
+pub struct Scratch {
+    root: String,
+}
+
+/// The locked directory of one attempt.
+pub struct Site {
+    path: String,
+    _lock: File,
+}
+
+fn private_directory() -> DirBuilder {
+    let mut builder = DirBuilder::new();
+    builder.mode(0o700);
+    builder
+}
+
+fn busy() -> io::Error {
+    io::Error::new(io::ErrorKind::WouldBlock, "another attempt holds it")
+}
+
+fn lock(path: &Path) -> io::Result<File> {
+    let vanished = |error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => busy(),
+        _ => error,
+    };
+    let directory = File::open(path).map_err(vanished)?;
+    directory.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => busy(),
+        TryLockError::Error(error) => error,
+    })?;
+    // Its last holder may have removed it between the opening and the locking.
+    let is_current =
+        fs::symlink_metadata(path).map_err(vanished)?.ino() == directory.metadata()?.ino();
+    if is_current { Ok(directory) } else { Err(busy()) }
+}
+
+fn remove_leftover(path: &Path) -> io::Result<()> {
+    let _lock = lock(path)?;
+    remove_tree(path)
+}
+
+impl Scratch {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        for part in ["runs", "cache"] {
+            private_directory().recursive(true).create(path.join(part))?;
+        }
+        let root = path.canonicalize()?.into_os_string().into_string();
+        Ok(Self { root: root.map_err(|_| io::Error::other("the path is not UTF-8"))? })
+    }
+
+    pub fn root(&self) -> &Path {
+        Path::new(&self.root)
+    }
+
+    pub fn cache(&self) -> PathBuf {
+        self.root().join("cache")
+    }
+
+    /// An empty, locked directory, whose path is the same on every runner with this setting.
+    pub async fn occupy(&self, run: &Run) -> io::Result<Site> {
+        let path = format!("{}/runs/{}.{}", self.root, run.tenant, run.workspace_id);
+        let take = || async {
+            match private_directory().create(&path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                    let leftover = PathBuf::from(&path);
+                    off_thread(move || remove_leftover(&leftover)).await?;
+                    private_directory().create(&path)?;
+                }
+                // A cleaner of temporary files may have taken the empty parent.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    private_directory().recursive(true).create(&path)?;
+                }
+                created => created?,
+            }
+            lock(path.as_ref())
+        };
+        let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
+        let lock = take.retry(LOCK_PATIENCE).when(is_busy).await?;
+        Ok(Site { path, _lock: lock })
+    }
+
+    /// Removes what dead runners left, and what an attempt failed to remove.
+    pub async fn keep_clear<Never>(&self) -> Never {
+        loop {
+            let runs = self.root().join("runs");
+            off_thread(move || {
+                let entries = fs::read_dir(runs).into_iter().flatten().flatten();
+                // Scratch may be a directory that holds other things too.
+                let is_ours = |name: &str| {
+                    name.split_once('.').is_some_and(|(_, id)| uuid::Uuid::try_parse(id).is_ok())
+                };
+                for entry in entries.filter(|entry| entry.file_name().to_str().is_some_and(is_ours)) {
+                    match remove_leftover(&entry.path()) {
+                        Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                            tracing::warn!(path = ?entry.path(), %error, "cannot remove a leftover");
+                        }
+                        _ => {}
+                    }
+                }
+            })
+            .await;
+            tokio::time::sleep(CLEARING_INTERVAL).await;
+        }
+    }
+}
+
+impl Site {
+    /// Tools can read all of it, and write only to `writable`.
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn collection(&self) -> String {
+        format!("{}/collection", self.path)
+    }
+
+    pub fn workspace(&self) -> String {
+        format!("{}/workspace", self.path)
+    }
+
+    pub fn writable(&self) -> [String; 3] {
+        [self.workspace(), format!("{}/home", self.path), format!("{}/tmp", self.path)]
+    }
+
+    pub fn furnish(&self) -> io::Result<()> {
+        self.writable().into_iter().chain([self.collection()]).try_for_each(fs::create_dir)
+    }
+
+    pub fn environment(&self) -> [(String, String); 5] {
+        let [workspace, home, tmp] = self.writable();
+        let pairs = [
+            ("PROJECT_DIR", workspace.clone()),
+            ("PWD", workspace),
+            ("HOME", home),
+            ("PROJECT_SCRATCH_DIR", tmp.clone()),
+            ("TMPDIR", tmp),
+        ];
+        pairs.map(|(name, value)| (name.to_owned(), value))
+    }
+
+    pub async fn clear(self) -> io::Result<()> {
+        off_thread(move || {
+            let Self { path, _lock } = self;
+            remove_tree(path.as_ref())
+        })
+        .await
+    }
+}

@@ -1,0 +1,252 @@
+//! Runs the tools of one attempt, each as a task that captures its output within a bound.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use botferry_engine::{
+    Reason,
+    graph::{Interpreter, Operation, Program, Ticket, ToolCall, ToolResult},
+    lifecycle::{Log, Stream},
+};
+use botferry_types::RunId;
+use botferry_warden::{Cell, CellSpec, Command, Exit, Output, Process, SpawnError, Wardens};
+use tokio::{sync::mpsc, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use crate::{logs::StreamLog, scratch::Site};
+
+/// Stdout becomes the node's output, which is held in memory.
+const STDOUT_BYTES_MAX: usize = 16 << 20;
+/// Stderr is only logged. This ends a tool that would print for ever.
+const STDERR_BYTES_MAX: usize = 256 << 20;
+/// Quoted in the reason of a failure.
+const STDERR_QUOTED_BYTES_MAX: usize = 2048;
+/// Between SIGTERM and SIGKILL.
+const STOP_GRACE: Duration = Duration::from_secs(2);
+
+pub enum ToolNews {
+    Printed(RunId, Log),
+    Ended(Ticket, ToolResult),
+    /// The host failed the tool, which therefore has no result.
+    Lost(String),
+}
+
+/// What the tasks share.
+struct Bench {
+    cell: Cell,
+    site: String,
+    workspace: PathBuf,
+    environment: Vec<(String, String)>,
+    news: mpsc::Sender<ToolNews>,
+}
+
+pub struct Tools {
+    bench: Arc<Bench>,
+    news: mpsc::Receiver<ToolNews>,
+    tasks: JoinSet<()>,
+    running: HashMap<Ticket, CancellationToken>,
+    interrupt: CancellationToken,
+}
+
+impl Tools {
+    pub fn new(
+        wardens: &Wardens,
+        site: &Site,
+        environment: &BTreeMap<String, String>,
+        interrupt: CancellationToken,
+    ) -> Self {
+        let writable = site.writable().map(PathBuf::from).into();
+        let cell = wardens.open(CellSpec { writable, readable: vec![site.path().into()] });
+        let (sender, news) = mpsc::channel(16);
+        let (site, workspace) = (site.path().into(), site.workspace().into());
+        let environment = environment.clone().into_iter().collect();
+        let bench = Arc::new(Bench { cell, site, workspace, environment, news: sender });
+        Self { bench, news, tasks: JoinSet::new(), running: HashMap::new(), interrupt }
+    }
+
+    pub fn start(&mut self, call: ToolCall) {
+        let (bench, stop) = (self.bench.clone(), self.interrupt.child_token());
+        self.running.insert(call.ticket, stop.clone());
+        self.tasks.spawn(async move {
+            let ticket = call.ticket;
+            let news = match bench.run(call, stop).await {
+                Ok(result) => ToolNews::Ended(ticket, result),
+                Err(reason) => ToolNews::Lost(reason),
+            };
+            let _ = bench.news.send(news).await;
+        });
+    }
+
+    pub fn stop(&self, ticket: Ticket) {
+        self.running.get(&ticket).inspect(|stop| stop.cancel());
+    }
+
+    pub fn any_running(&self) -> bool {
+        !self.running.is_empty()
+    }
+
+    /// Cancel-safe.
+    pub async fn next(&mut self) -> ToolNews {
+        loop {
+            tokio::select! {
+                biased;
+                Some(news) = self.news.recv() => return self.note(news),
+                Some(joined) = self.tasks.join_next() => if let Err(error) = joined {
+                    return ToolNews::Lost(error.to_string());
+                },
+            }
+        }
+    }
+
+    pub fn next_if_ready(&mut self) -> Option<ToolNews> {
+        self.news.try_recv().ok().map(|news| self.note(news))
+    }
+
+    fn note(&mut self, news: ToolNews) -> ToolNews {
+        if let ToolNews::Ended(ticket, _) = &news {
+            self.running.remove(ticket);
+        }
+        news
+    }
+
+    /// Returns once no process of the attempt lives.
+    pub async fn close(mut self) {
+        self.tasks.shutdown().await;
+        Arc::into_inner(self.bench).expect("every task has ended").cell.close().await;
+    }
+}
+
+fn aborted(code: &str, message: impl Into<String>) -> ToolResult {
+    ToolResult::Aborted(Reason::new(code, message))
+}
+
+impl Bench {
+    async fn run(&self, call: ToolCall, stop: CancellationToken) -> Result<ToolResult, String> {
+        let ToolCall { ticket, operation, program, environment } = call;
+        // A file has no size limit, and unlike an argument it is not shown to other processes.
+        let script = format!("{}/script-{}", self.site, ticket.0);
+        let (argv, wrote_script) = match program {
+            Program::Direct(argv) => (argv, false),
+            Program::Script(interpreter, text) => {
+                if let Err(error) = fs::write(&script, text) {
+                    return Ok(aborted(
+                        "TOOL_NOT_STARTED",
+                        format!("cannot write the script: {error}"),
+                    ));
+                }
+                (command_line(interpreter, &script), true)
+            }
+        };
+        let env = [self.environment.clone(), environment].concat();
+        let result = match self.cell.spawn(Command { argv, env, cwd: self.workspace.clone() }).await
+        {
+            Ok(process) => self.follow(process, &operation, stop).await,
+            Err(error) => self.explain(error, &operation).await,
+        };
+        if wrote_script {
+            let _ = fs::remove_file(script);
+        }
+        result
+    }
+
+    /// A command that ran without a shell fails as it would have in one.
+    async fn explain(
+        &self,
+        error: SpawnError,
+        operation: &Operation,
+    ) -> Result<ToolResult, String> {
+        let status = match error {
+            SpawnError::NotFound { .. } => 127,
+            SpawnError::NotExecutable { .. } | SpawnError::ArgumentsTooLong => 126,
+            SpawnError::Directory { .. } | SpawnError::Invalid { .. } => {
+                return Ok(aborted("TOOL_NOT_STARTED", error.to_string()));
+            }
+            SpawnError::Lapsed | SpawnError::Warden { .. } => return Err(error.to_string()),
+        };
+        self.log(operation, Stream::Stderr, format!("{error}\n")).await;
+        Ok(ToolResult::Exited { status, stdout: Vec::new(), stderr_tail: error.to_string() })
+    }
+
+    async fn follow(
+        &self,
+        mut process: Process,
+        operation: &Operation,
+        stop: CancellationToken,
+    ) -> Result<ToolResult, String> {
+        let [mut out, mut err] = [Stream::Stdout, Stream::Stderr].map(StreamLog::new);
+        let (mut stdout, mut stderr_bytes, mut is_stopping) = (Vec::new(), 0, false);
+        let mut excess = None;
+        let exit = loop {
+            let output = tokio::select! {
+                biased;
+                () = stop.cancelled(), if !is_stopping => {
+                    process.stop(if excess.is_some() { Duration::ZERO } else { STOP_GRACE });
+                    is_stopping = true;
+                    continue;
+                }
+                output = process.next() => output,
+            };
+            let (log, bytes) = match output {
+                Output::Exited(exit) => break exit,
+                Output::Stdout(bytes) if stdout.len() + bytes.len() > STDOUT_BYTES_MAX => {
+                    excess = Some(("stdout", STDOUT_BYTES_MAX));
+                    (&mut out, bytes)
+                }
+                Output::Stdout(bytes) => {
+                    stdout.extend_from_slice(&bytes);
+                    (&mut out, bytes)
+                }
+                Output::Stderr(bytes) => {
+                    stderr_bytes += bytes.len();
+                    if stderr_bytes > STDERR_BYTES_MAX {
+                        excess = Some(("stderr", STDERR_BYTES_MAX));
+                    }
+                    (&mut err, bytes)
+                }
+            };
+            if excess.is_some() {
+                stop.cancel();
+            }
+            self.log(operation, log.stream, log.push(&bytes, false)).await;
+        };
+        for log in [&mut out, &mut err] {
+            self.log(operation, log.stream, log.push(&[], true)).await;
+        }
+        let status = match (exit, excess) {
+            (Exit::Lapsed, _) => return Err("the tool was killed with its warden or lease".into()),
+            (_, Some((stream, bytes_max))) => {
+                let message = format!("the tool printed over {} MiB to {stream}", bytes_max >> 20);
+                return Ok(aborted("OUTPUT_TOO_LARGE", message));
+            }
+            (Exit::Code(code), _) => code,
+            (Exit::Signal(signal), _) => 128 + signal,
+        };
+        let stderr_tail = err.tail(STDERR_QUOTED_BYTES_MAX).to_owned();
+        Ok(ToolResult::Exited { status, stdout, stderr_tail })
+    }
+
+    async fn log(&self, operation: &Operation, stream: Stream, text: String) {
+        if !text.is_empty() {
+            let log = Log { node: operation.node.clone(), stream, text };
+            let _ = self.news.send(ToolNews::Printed(operation.run_id.clone(), log)).await;
+        }
+    }
+}
+
+fn command_line(interpreter: Interpreter, script: &str) -> Vec<String> {
+    // Read from stdin, a script finds modules from the working directory, as if it lay there. It
+    // is read whole before it runs, so it finds stdin empty all the same.
+    let from_stdin = |program| vec!["sh", "-c", r#"exec "$0" - < "$1""#, program, script];
+    let words = match interpreter {
+        Interpreter::Sh => vec!["sh", script],
+        Interpreter::Bash => vec!["bash", script],
+        Interpreter::Node => from_stdin("node"),
+        Interpreter::Python => from_stdin("python3"),
+    };
+    words.into_iter().map(String::from).collect()
+}

@@ -1,0 +1,112 @@
+//! Compares the runs that name this runner with those that it is executing.
+
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
+};
+
+use botferry_engine::lifecycle::Command;
+use botferry_ledger::LedgerError;
+use botferry_types::{RunKey, RunnerId, error_chain};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Runner,
+    lease::{CurrentTenure, live_tenure},
+};
+
+/// A cancellation or a pause reaches a tool within this time and one query.
+const BUSY_INTERVAL: Duration = Duration::from_millis(250);
+/// An idle runner looks only for claims that it has lost track of.
+const IDLE_INTERVAL: Duration = Duration::from_secs(5);
+
+type Attempts = BTreeMap<(RunKey, u64), CancellationToken>;
+
+/// The dispatches that this process is working on, each with the token that interrupts it.
+#[derive(Clone, Default)]
+pub struct Active(Arc<Mutex<Attempts>>);
+
+pub struct ActiveEntry {
+    active: Active,
+    id: (RunKey, u64),
+    interrupt: CancellationToken,
+}
+
+impl Active {
+    /// `None` if the dispatch is being worked on already.
+    pub fn enter(
+        &self,
+        key: &RunKey,
+        dispatch: u64,
+        interrupt: CancellationToken,
+    ) -> Option<ActiveEntry> {
+        let id = (key.clone(), dispatch);
+        match self.attempts().entry(id.clone()) {
+            Entry::Occupied(_) => return None,
+            Entry::Vacant(vacancy) => vacancy.insert(interrupt.clone()),
+        };
+        Some(ActiveEntry { active: self.clone(), id, interrupt })
+    }
+
+    fn of_run(&self, key: &RunKey) -> Vec<CancellationToken> {
+        let attempts = self.attempts();
+        let of_run = attempts.range((key.clone(), 0)..=(key.clone(), u64::MAX));
+        of_run.map(|(_, interrupt)| interrupt.clone()).collect()
+    }
+
+    fn attempts(&self) -> MutexGuard<'_, Attempts> {
+        self.0.lock().expect("no holder panics")
+    }
+}
+
+impl ActiveEntry {
+    pub fn interrupt(&self) -> &CancellationToken {
+        &self.interrupt
+    }
+}
+
+impl Drop for ActiveEntry {
+    fn drop(&mut self) {
+        self.active.attempts().remove(&self.id);
+    }
+}
+
+impl Runner {
+    pub(crate) async fn watch_owned_runs<Never>(&self, mut current: CurrentTenure) -> Never {
+        let mut looked_at = Instant::now();
+        loop {
+            tokio::time::sleep(BUSY_INTERVAL).await;
+            if self.active.attempts().is_empty() && looked_at.elapsed() < IDLE_INTERVAL {
+                continue;
+            }
+            looked_at = Instant::now();
+            let tenure = live_tenure(&mut current).await;
+            if let Err(error) = self.compare(&tenure.runner).await {
+                tracing::debug!(error = error_chain(&error), "cannot look at the owned runs");
+            }
+        }
+    }
+
+    async fn compare(&self, runner: &RunnerId) -> Result<(), LedgerError> {
+        for (key, has_request) in self.ledger.runs.owned_by(runner).await? {
+            let attempts = self.active.of_run(&key);
+            if has_request {
+                attempts.iter().for_each(CancellationToken::cancel);
+            }
+            if !attempts.is_empty() {
+                continue;
+            }
+            // Nearly always it has just ended. Read after its attempt left, the record is final.
+            let mut record = self.ledger.load(&key).await?;
+            if record.run().owner() == Some(runner) && self.active.of_run(&key).is_empty() {
+                tracing::warn!(run = %key, "releasing a run that nothing here is executing");
+                self.ledger
+                    .apply(&mut record, &Command::OwnerLost { runner: runner.clone() })
+                    .await?;
+                self.ring(&record).await;
+            }
+        }
+        Ok(())
+    }
+}
