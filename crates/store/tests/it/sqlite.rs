@@ -130,3 +130,17 @@ async fn leases_that_lapsed_long_ago_go() {
     let left = file.query_one("SELECT runner FROM leases", [], |row| row.get::<_, String>(0));
     assert_eq!(left.unwrap(), "new");
 }
+
+#[test]
+fn the_switch_to_wal_waits_for_a_rival_creator() {
+    let home = tempfile::tempdir().unwrap();
+    let path = home.path().join("runs.db");
+    let rival = Connection::open(&path).unwrap();
+    rival.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let (done, opened) = std::sync::mpsc::channel();
+    thread::spawn(move || done.send(SqliteRuns::open(&path).map(drop)));
+    let early = opened.recv_timeout(Duration::from_millis(200));
+    assert!(early.is_err(), "gave up or ignored the lock: {early:?}");
+    drop(rival);
+    opened.recv().unwrap().unwrap();
+}

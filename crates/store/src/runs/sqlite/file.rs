@@ -1,6 +1,11 @@
 //! Opens the database file, which other processes may be using or creating at the same moment.
 
-use std::{io, path::Path, thread, time::Duration};
+use std::{
+    io,
+    path::Path,
+    thread,
+    time::{Duration, Instant},
+};
 
 use backon::{BlockingRetryable, ConstantBuilder};
 use rusqlite::{Connection, Error, ErrorCode, OpenFlags, TransactionBehavior};
@@ -66,11 +71,13 @@ fn stored_format(connection: &Connection) -> rusqlite::Result<Option<i32>> {
 
 fn create_tables(connection: &mut Connection) -> rusqlite::Result<i32> {
     // The switch upgrades a read lock, and SQLite does not wait for that: it could deadlock.
-    let pauses = ConstantBuilder::new().with_delay(BUSY_PAUSE).with_max_times(1000).with_jitter();
+    let pauses = ConstantBuilder::new().with_delay(BUSY_PAUSE).with_jitter().without_max_times();
+    let deadline = Instant::now() + BUSY_PAUSE * BUSY_PAUSES_MAX.into();
+    let is_busy = |error: &Error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy);
     (|| connection.pragma_update(None, "journal_mode", "WAL"))
         .retry(pauses)
         .sleep(thread::sleep)
-        .when(|error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy))
+        .when(|error| is_busy(error) && Instant::now() < deadline)
         .call()?;
 
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
