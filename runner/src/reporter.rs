@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use botferry_engine::{
     Reason,
-    graph::{Changes, Effect, Ending},
+    graph::{Changes, Effect},
     lifecycle::{Command, Happening, Log, OpenCheckpoint, Progress, Report, Run, Spill, Stop},
 };
 use botferry_ledger::{Ledger, LedgerError, Record, patiently};
@@ -92,24 +92,10 @@ impl Reporter {
 
     /// Takes an effect that is only for the record, and gives any other back.
     pub fn note(&mut self, effect: Effect) -> Option<Effect> {
-        let happening = match effect {
-            Effect::OperationStarted(operation) => Happening::OperationStarted(operation),
-            Effect::OperationEnded(operation, ending) => match ending {
-                Ending::Completed(output) => {
-                    Happening::OperationCompleted(operation, self.spill.store(&output))
-                }
-                Ending::Failed(reason) => Happening::OperationFailed(operation, reason),
-                Ending::Cancelled => Happening::OperationCancelled(operation),
-            },
-            Effect::ChildStarted { run_id, parent, bot } => {
-                Happening::ChildStarted { run_id, parent, bot }
-            }
-            Effect::ChildEnded { run_id, outcome, outputs } => {
-                Happening::ChildEnded { run_id, outcome, outputs: self.spill.store(&outputs) }
-            }
-            Effect::StartTool(_) | Effect::StopTool(_) => return Some(effect),
-        };
-        self.push(happening);
+        match Happening::of(&effect, &mut self.spill) {
+            Some(happening) => self.push(happening),
+            None => return Some(effect),
+        }
         None
     }
 

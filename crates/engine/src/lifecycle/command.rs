@@ -2,10 +2,10 @@
 
 use botferry_types::{Coded, RunId, RunnerId, Timestamp};
 
-use super::{Answer, Code, Launch, Log, Progress, Request, Status, Stored};
+use super::{Answer, Code, Launch, Log, Progress, Request, Spill, Status, Stored};
 use crate::{
     Reason,
-    graph::{Operation, Outcome, Question},
+    graph::{Effect, Ending, Operation, Outcome, Question},
 };
 
 /// Applying a command a second time changes nothing more, so a writer that never saw its reply
@@ -62,6 +62,33 @@ pub enum Happening {
     ChildEnded { run_id: RunId, outcome: Outcome, outputs: Stored },
     Log(RunId, Log),
     Notice(Reason),
+}
+
+impl Happening {
+    /// What an effect adds to the record. `None` if it asks the driver to act instead.
+    pub fn of(effect: &Effect, spill: &mut Spill) -> Option<Self> {
+        Some(match effect {
+            Effect::OperationStarted(operation) => Self::OperationStarted(operation.clone()),
+            Effect::OperationEnded(operation, ending) => match (operation.clone(), ending) {
+                (ended, Ending::Completed(output)) => {
+                    Self::OperationCompleted(ended, spill.store(output))
+                }
+                (ended, Ending::Failed(reason)) => Self::OperationFailed(ended, reason.clone()),
+                (ended, Ending::Cancelled) => Self::OperationCancelled(ended),
+            },
+            Effect::ChildStarted { run_id, parent, bot } => Self::ChildStarted {
+                run_id: run_id.clone(),
+                parent: parent.clone(),
+                bot: bot.clone(),
+            },
+            Effect::ChildEnded { run_id, outcome, outputs } => Self::ChildEnded {
+                run_id: run_id.clone(),
+                outcome: outcome.clone(),
+                outputs: spill.store(outputs),
+            },
+            Effect::StartTool(_) | Effect::StopTool(_) => return None,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
