@@ -1,25 +1,26 @@
 //! The compiler of the `.bot` language: text in, diagnostics or a self-contained [`Plan`] out.
+//!
+//! `syntax` parses a file, `program` and `bundle` gather what a workflow is made from, `lower`
+//! resolves names and checks properties, and `analysis` checks the graph. Files are read only
+//! through a [`Source`].
 
+mod analysis;
+mod bundle;
+mod code;
+mod compile;
 mod diagnostic;
+mod files;
+pub mod limits;
+mod lower;
 pub mod plan;
+mod program;
+mod report;
 mod source;
+mod syntax;
+mod text;
 
+pub use code::Code;
+pub use compile::{Compilation, compile};
 pub use diagnostic::{Diagnostic, Severity};
 pub use plan::{Effect, Plan, PlanError, Unsupported};
 pub use source::{Home, Source, SourceError};
-
-#[derive(Clone, Debug)]
-pub struct Compilation {
-    /// `None` exactly when a diagnostic is an error.
-    pub plan: Option<Plan>,
-    pub diagnostics: Vec<Diagnostic>,
-    /// The entry's nodes, `done` and `fail` included.
-    pub nodes: usize,
-    /// The entry's edges.
-    pub edges: usize,
-}
-
-/// Compiles the workflow at `entry`, a path in the collection, and every subbot that it reaches.
-pub fn compile(_source: &mut dyn Source, _entry: &str) -> Compilation {
-    unimplemented!()
-}

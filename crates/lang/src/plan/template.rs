@@ -45,7 +45,7 @@ pub struct Slot {
     /// Written `{{!ref}}`: in a tool, the value is code.
     #[serde(default, skip_serializing_if = "is_default")]
     pub raw: bool,
-    /// In a tool, an input field or a var declared `json`: one word even if it is a flat list.
+    /// In a tool, an input field declared `json`: one word even if it is a flat list.
     #[serde(default, skip_serializing_if = "is_default")]
     pub whole: bool,
 }

@@ -1,0 +1,225 @@
+//! What a bundle's directory adds to its workflows: the manifest, prompts, presets and skills.
+
+use std::collections::BTreeMap;
+
+use botferry_types::Digest;
+use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use crate::{
+    Source,
+    code::Code,
+    files::{LoadError, is_below, resolve},
+    plan::AttachedFile,
+    report::Report,
+    text::{FileId, Span, Text},
+};
+
+/// The major version of the language that `requires` is checked against.
+pub const LANGUAGE_LEVEL: u64 = 3;
+
+/// Manifest keys that describe a bot, and ask for nothing.
+const DESCRIPTIVE_KEYS: &str = "name display_name version description author schema_version \
+    attachments requires compat enabled when_to_use triggers capabilities icon category tags \
+    exports dependencies produces consumes launch authoring";
+
+/// Manifest keys that ask a host to launch, or to equip, the bot by itself.
+const HOST_KEYS: &str = "dispatch_vars forge invocations retry repo chat config_share";
+
+#[derive(Default)]
+pub struct Bundle {
+    /// `prompts/NAME.md` by name.
+    pub prompts: BTreeMap<String, FileId>,
+    /// `presets/*.md` in the order of their file names.
+    pub presets: Vec<PresetFile>,
+    pub skills: Vec<String>,
+    pub attachments: BTreeMap<String, AttachedFile>,
+    pub devbox: Option<Span>,
+    /// The first manifest key that asks something of a host.
+    pub host_key: Option<Text>,
+}
+
+pub struct PresetFile {
+    pub file: FileId,
+    pub name: String,
+    pub vars: BTreeMap<String, Value>,
+    pub skills: Vec<String>,
+    pub body: Text,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Manifest {
+    schema_version: Option<Spanned<u32>>,
+    requires: Option<Requires>,
+    attachments: Option<BTreeMap<String, Spanned<String>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Requires {
+    iterion: Option<Spanned<String>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct FrontMatter {
+    name: Option<String>,
+    #[serde(rename = "display_name")]
+    _display_name: IgnoredAny,
+    #[serde(rename = "description")]
+    _description: IgnoredAny,
+    vars: Option<BTreeMap<String, Value>>,
+    skills: Option<Vec<String>>,
+}
+
+pub fn load(directory: &str, source: &mut dyn Source, report: &mut Report) -> Bundle {
+    let paths = source.list(directory);
+    let mut loader = Loader { directory, source, report, bundle: Bundle::default() };
+    for path in &paths {
+        loader.member(path);
+    }
+    loader.bundle
+}
+
+struct Loader<'a> {
+    directory: &'a str,
+    source: &'a mut dyn Source,
+    report: &'a mut Report,
+    bundle: Bundle,
+}
+
+impl Loader<'_> {
+    fn member(&mut self, path: &str) -> Option<()> {
+        let relative = path.strip_prefix(self.directory)?.strip_prefix('/')?;
+        let stem = |name: &str| Some(name.strip_suffix(".md")?.to_owned());
+        match relative.split_once('/').unwrap_or(("", relative)) {
+            ("", "manifest.yaml") => self.read(path).and_then(|file| self.manifest(file))?,
+            ("", "devbox.json") => self.bundle.devbox = Some(self.report.files.mention(path)),
+            ("skills", name) => self.bundle.skills.push(name.into()),
+            ("prompts", name) if !name.contains('/') => {
+                let (name, file) = (stem(name)?, self.read(path)?);
+                self.bundle.prompts.insert(name, file);
+            }
+            ("presets", name) if !name.contains('/') => {
+                let (name, file) = (stem(name)?, self.read(path)?);
+                self.preset(name, file)?;
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn read(&mut self, path: &str) -> Option<FileId> {
+        let span = self.report.files.mention(path);
+        self.report.load(self.source, path, "the bundle's file", span)
+    }
+
+    fn position(&self, file: FileId, location: serde_saphyr::Location) -> Span {
+        self.report.files.position(file, location.line() as usize, location.column() as usize)
+    }
+
+    /// `yaml` is the start of the file, so that lines agree.
+    fn yaml<T: DeserializeOwned + Default>(&mut self, file: FileId, yaml: &str) -> Option<T> {
+        let parsed = serde_saphyr::from_str::<Option<T>>(yaml);
+        if let Err(error) = &parsed {
+            let span = error.location().map_or(file.at(0), |at| self.position(file, at));
+            self.report.add(Code::BadManifest, span, error.without_snippet());
+        }
+        parsed.ok().map(Option::unwrap_or_default)
+    }
+
+    fn manifest(&mut self, file: FileId) -> Option<()> {
+        let text = self.report.files.text(file);
+        let keys: BTreeMap<String, Spanned<IgnoredAny>> = self.yaml(file, &text)?;
+        for (key, value) in &keys {
+            let value = self.position(file, value.referenced).offset as usize;
+            let span = file.at(text[..value].rfind(key.as_str()).unwrap_or(value));
+            let known = DESCRIPTIVE_KEYS.split(' ').chain(HOST_KEYS.split(' '));
+            if HOST_KEYS.split(' ').any(|known| known == key) {
+                self.bundle.host_key.get_or_insert(Text::new(key, span));
+            } else if !known.clone().any(|known| known == key) {
+                let message = format_args!("a manifest has no key `{key}`");
+                self.report.add_unknown(Code::BadManifest, span, message, key, known);
+            }
+        }
+        let manifest: Manifest = self.yaml(file, &text)?;
+        if let Some(version) = manifest.schema_version.filter(|version| version.value > 1) {
+            let span = self.position(file, version.referenced);
+            self.report.add(Code::BadManifest, span, "the only `schema_version` is 1");
+        }
+        if let Some(floor) = manifest.requires.and_then(|requires| requires.iterion) {
+            self.requires(&floor.value, self.position(file, floor.referenced));
+        }
+        for (name, written) in manifest.attachments.unwrap_or_default() {
+            let span = self.position(file, written.referenced);
+            let attached = self.attachment(&written.value, span);
+            self.bundle.attachments.extend(attached.map(|attached| (name, attached)));
+        }
+        Some(())
+    }
+
+    fn requires(&mut self, floor: &str, span: Span) {
+        let version = floor.trim().strip_prefix(">=").unwrap_or(floor).trim();
+        let numbers = version.trim_start_matches('v').split('.').map(str::parse::<u64>);
+        match numbers.collect::<Result<Vec<_>, _>>().as_deref() {
+            Ok([..=LANGUAGE_LEVEL, ..]) => {}
+            Ok(_) => {
+                let message = format_args!(
+                    "the bot requires language level {version}, and this is {LANGUAGE_LEVEL}.x"
+                );
+                self.report.add(Code::NewerLanguage, span, message);
+            }
+            Err(_) => {
+                let message = format_args!("`{floor}` is not a version such as `>= 3.145.0`");
+                self.report.add(Code::BadManifest, span, message);
+            }
+        }
+    }
+
+    fn attachment(&mut self, written: &str, span: Span) -> Option<AttachedFile> {
+        let directory = format!("{}/attachments", self.directory);
+        let read = match resolve(&directory, written) {
+            Ok(path) if is_below(&path, &directory) => match self.source.read(&path) {
+                Ok(bytes) => Ok((path, bytes)),
+                Err(error) => Err((error.to_string(), LoadError::from(error).code())),
+            },
+            Ok(_) => Err((format!("it is not below `{directory}/`"), Code::BadPath)),
+            Err(rule) => Err((rule.into(), Code::BadPath)),
+        };
+        if let Err((why, code)) = &read {
+            self.report.add(*code, span, format_args!("cannot attach `{written}`: {why}"));
+        }
+        let (path, bytes) = read.ok()?;
+        Some(AttachedFile {
+            mime: mime_guess::from_path(&path).first_or_octet_stream().to_string(),
+            path: path[self.directory.len() + 1..].into(),
+            size: bytes.len() as u64,
+            digest: Digest::of(&bytes),
+        })
+    }
+
+    fn preset(&mut self, stem: String, file: FileId) -> Option<()> {
+        let text = self.report.files.text(file);
+        let mut lines = text.split_inclusive('\n');
+        let is_fence = |line: &str| line.trim_end() == "---";
+        let (mut front, mut body) = (FrontMatter::default(), &*text);
+        if let Some(opening) = lines.next().filter(|line| is_fence(line)) {
+            let length = lines.take_while(|line| !is_fence(line)).map(str::len).sum::<usize>();
+            let (yaml, rest) = text.split_at(opening.len() + length);
+            if rest.is_empty() {
+                self.report.add(Code::BadManifest, file.at(0), "no `---` closes the front matter");
+            }
+            (front, body) = (self.yaml(file, yaml)?, rest.strip_prefix("---")?);
+        }
+        self.bundle.presets.push(PresetFile {
+            file,
+            name: front.name.unwrap_or(stem),
+            vars: front.vars.unwrap_or_default(),
+            skills: front.skills.unwrap_or_default(),
+            body: Text::new(body.trim(), file.at(text.len() - body.trim_start().len())),
+        });
+        Some(())
+    }
+}

@@ -1,0 +1,168 @@
+//! Expands each `use` into copies of its group's nodes and edges, with the parameters inserted.
+
+use std::{
+    borrow::Cow,
+    collections::{HashMap, HashSet},
+};
+
+use super::{properties, shapes::Shape};
+use crate::{
+    code::Code,
+    limits::NODES_MAX,
+    report::Report,
+    syntax::{Bound, Declaration, Detail, Edge, Entry, Guard, Kind, Value, template::markers},
+    text::{Span, Text},
+};
+
+/// One use of a group.
+pub struct Instance<'a> {
+    pub name: &'a str,
+    parameters: HashMap<&'a str, &'a Text>,
+}
+
+/// A node or an edge, and the index of the instance that it is a copy for.
+pub struct Placed<'a, T: Clone> {
+    pub item: Cow<'a, T>,
+    pub instance: Option<usize>,
+}
+
+#[derive(Default)]
+pub struct Expansion<'a> {
+    pub instances: Vec<Instance<'a>>,
+    pub nodes: Vec<Placed<'a, Declaration>>,
+    /// The instances' edges, then the workflow's.
+    pub edges: Vec<Placed<'a, Edge>>,
+    /// Something was left out, which is already reported.
+    pub damaged: bool,
+}
+
+pub fn expand<'a>(
+    declarations: &'a [Declaration],
+    workflow: Option<&'a Declaration>,
+    report: &mut Report,
+) -> Expansion<'a> {
+    let groups = declarations.iter().filter(|declaration| declaration.kind == Kind::Group);
+    let groups: HashMap<_, _> = groups.map(|group| (group.name.as_str(), group)).collect();
+    let mut expansion = Expansion::default();
+    for declaration in declarations {
+        if let Kind::Node(_) = declaration.kind {
+            expansion.nodes.push(Placed { item: Cow::Borrowed(declaration), instance: None });
+        } else if let Detail::Use { group } = &declaration.detail {
+            let name = group.as_str();
+            if !groups.contains_key(name) {
+                let message = format_args!("there is no group `{name}`");
+                report.add_unknown(Code::UnknownName, group.span, message, name, groups.keys());
+            }
+            let copied = groups.get(name).and_then(|g| expansion.copy(g, declaration, report));
+            expansion.damaged |= copied.is_none();
+        }
+        if expansion.nodes.len() > NODES_MAX {
+            let message = format_args!("the workflow has over {NODES_MAX} nodes");
+            report.add(Code::LimitExceeded, declaration.name.span, message);
+            return Expansion { damaged: true, ..Expansion::default() };
+        }
+    }
+    let own = workflow.iter().flat_map(|workflow| &workflow.edges);
+    expansion.edges.extend(own.map(|edge| Placed { item: Cow::Borrowed(edge), instance: None }));
+    expansion
+}
+
+impl<'a> Expansion<'a> {
+    fn copy(
+        &mut self,
+        group: &'a Declaration,
+        usage: &'a Declaration,
+        report: &mut Report,
+    ) -> Option<()> {
+        let Detail::Group { parameters, members, source_bytes } = &group.detail else {
+            return None;
+        };
+        let prefixes = usage.name.text.len() * (members.len() + group.edges.len());
+        report.spend(source_bytes + prefixes, usage.name.span).then_some(())?;
+        let instance = Instance::bind(parameters, usage, report)?;
+        let index = Some(self.instances.len());
+        for mut member in members.iter().cloned() {
+            instance.fill_entries(&mut member.entries, report);
+            self.nodes.push(Placed { item: Cow::Owned(member), instance: index });
+        }
+        for mut edge in group.edges.iter().cloned() {
+            instance.fill_edge(&mut edge, report);
+            self.edges.push(Placed { item: Cow::Owned(edge), instance: index });
+        }
+        self.instances.push(instance);
+        Some(())
+    }
+}
+
+impl<'a> Instance<'a> {
+    fn bind(declared: &[Text], usage: &'a Declaration, report: &mut Report) -> Option<Self> {
+        let known: HashSet<_> = declared.iter().map(Text::as_str).collect();
+        let mut parameters = HashMap::new();
+        for binding in &usage.entries {
+            let name = binding.name();
+            if !known.contains(name) {
+                let message = format_args!("the group has no parameter `{name}`");
+                report.add_unknown(Code::UnknownName, binding.key.span, message, name, &known);
+            }
+            properties::json(binding, Shape::Text, report)?;
+            parameters.insert(name, binding.value.scalar()?);
+        }
+        let mut unbound = declared.iter().filter(|name| !parameters.contains_key(name.as_str()));
+        if let Some(name) = unbound.next() {
+            let message = format_args!("the parameter `{}` is not bound", name.text);
+            let hint = "give every parameter a value in `with { }`";
+            report.add_hinted(Code::MissingProperty, usage.name.span, message, hint);
+            return None;
+        }
+        Some(Self { name: usage.name.as_str(), parameters })
+    }
+
+    /// Replaces each `{{params.NAME}}` of a bound name.
+    pub fn fill(&self, text: &mut Text, report: &mut Report) {
+        let (mut filled, mut copied) = (Text::new("", text.span), 0);
+        for marker in markers(text.as_str()) {
+            let Some(value) = marker.parameter().and_then(|name| self.parameters.get(name)) else {
+                continue;
+            };
+            let span: Span = text.span_at(marker.range.start);
+            filled.append(text, copied..marker.range.start);
+            if report.spend(value.text.len(), span) {
+                filled.append(value, 0..value.text.len());
+            }
+            copied = marker.range.end;
+        }
+        if copied > 0 {
+            filled.append(text, copied..text.text.len());
+            *text = filled;
+        }
+    }
+
+    fn fill_entries(&self, entries: &mut [Entry], report: &mut Report) {
+        for entry in entries {
+            self.fill_value(&mut entry.value, report);
+            self.fill_entries(&mut entry.children, report);
+        }
+    }
+
+    fn fill_value(&self, value: &mut Value, report: &mut Report) {
+        match value {
+            Value::Quoted(text) => self.fill(text, report),
+            Value::List(items) => items.iter_mut().for_each(|item| self.fill_value(item, report)),
+            Value::Map(entries) => self.fill_entries(entries, report),
+            Value::Absent | Value::Broken | Value::Word(_) | Value::Number(_) => {}
+        }
+    }
+
+    fn fill_edge(&self, edge: &mut Edge, report: &mut Report) {
+        self.fill_entries(&mut edge.with, report);
+        if let Some(Guard::Expr(text)) = &mut edge.guard {
+            self.fill(text, report);
+        }
+        if let Some(
+            Bound::Cap(text) | Bound::Unbounded(Some(text)) | Bound::Foreach { over: text, .. },
+        ) = edge.repeat.as_mut().map(|repeat| &mut repeat.bound)
+        {
+            self.fill(text, report);
+        }
+    }
+}
