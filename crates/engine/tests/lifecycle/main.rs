@@ -1,0 +1,6 @@
+//! The run lifecycle, alone and together with the interpreter.
+
+mod checkpoints;
+mod simulation;
+mod support;
+mod transitions;
