@@ -23,7 +23,7 @@ fn the_formats_are_fixed() {
     let snapshot = disk.path("bot").unwrap().snapshot;
     let expected = concat!(
         r#"{"format":1,"root":"bot","entry":"main.bot","kind":"bundle","layers":[{"name":"bot","#,
-        r#""digest":"sha256:GOLDEN","#,
+        r#""digest":"sha256:8bbb4c0ebc216ef202e6e551184fc9275fbcf4f6a27e5e6331355c260f213382","#,
         r#""bytes":3584,"files":2}]}"#,
     );
     assert_eq!(String::from_utf8(snapshot.to_bytes()).unwrap(), expected);
