@@ -12,8 +12,6 @@ use crate::{Reason, graph::Question};
 pub const LOSSES_MAX: usize = 5;
 /// A run is parked when this many of its messages in a row arrive damaged.
 pub const DAMAGED_MESSAGES_MAX: u32 = 3;
-/// The record shows this much of the open questions. The rest are asked once those are answered.
-const QUESTIONS_BYTES_MAX: usize = 1 << 20;
 
 const PARKED: &str = "parked";
 
@@ -252,13 +250,7 @@ impl Pause {
         Self { reason: Reason::new(code, message), node: None, questions: Vec::new() }
     }
 
-    fn asking(mut questions: Vec<Question>) -> Self {
-        let mut bytes = 0;
-        questions.retain(|question| {
-            let fits = bytes < QUESTIONS_BYTES_MAX;
-            bytes += question.instructions.len() + question.input.to_string().len();
-            fits
-        });
+    fn asking(questions: Vec<Question>) -> Self {
         Self { questions, ..Self::because("human", "waiting for an answer") }
     }
 }
