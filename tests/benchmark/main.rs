@@ -1,0 +1,118 @@
+//! What `tests/bench` runs: black-box measurements of the programs that were built with it.
+//!
+//! Every workload has a cluster of its own with default settings, so its figures do not depend on
+//! which others ran. No figure is printed unless every run behind it gave the right result.
+
+mod baseline;
+mod bots;
+mod bucket;
+mod bundles;
+mod command;
+mod processes;
+mod report;
+mod stage;
+mod workloads;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use crate::bundles::{S_MAX, S_MEDIUM, S_SMALL};
+use crate::report::Row;
+use crate::workloads::{checkpoint, cli, drain, growth, latency, memory, shipping, validate};
+
+const INTERRUPTED: u8 = 130;
+
+/// Measures Botferry with its default settings, and prints a Markdown table.
+#[derive(Parser)]
+#[command(bin_name = "tests/bench")]
+struct Settings {
+    /// [default: all]
+    workloads: Vec<Workload>,
+    /// Take few samples of small backlogs, only to see that everything works
+    #[arg(long)]
+    quick: bool,
+    /// The directory whose largest .bot file `validate` times. Left out if it is missing
+    #[arg(long, default_value = "../shared/corpus")]
+    corpus: PathBuf,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Workload {
+    /// W1, W2 and W3, from launch to result on an idle system
+    Latency,
+    /// Launch rate, drain and CPU per run of W1: one tool
+    DrainW1,
+    /// The same of W2: a chain of 20 tools
+    DrainW2,
+    /// An idle runner, and each further live run
+    Memory,
+    /// W1 in a bundle of 30 files and 200 KiB, against JSON per launch
+    ShipSmall,
+    /// The same with 500 files and 4 MiB
+    ShipMedium,
+    /// The same with 4,000 files and 30 MiB
+    ShipMax,
+    /// W1 and S-medium through `botferry run`, embedded and remote
+    Cli,
+    /// `botferry validate` of the corpus's largest file
+    Validate,
+    /// The cost per node or loop pass when there are ten times as many
+    Growth,
+    /// What an operation uploads from a workspace of 10,000 files
+    Checkpoint,
+}
+
+impl Settings {
+    fn choose(&self, full: usize, quick: usize) -> usize {
+        if self.quick { quick } else { full }
+    }
+
+    async fn measure(&self, workload: Workload) -> Result<Vec<Row>> {
+        match workload {
+            Workload::Latency => latency::measure(self.choose(200, 3)).await,
+            Workload::DrainW1 => drain::measure(bots::w1(), self.choose(5000, 100)).await,
+            Workload::DrainW2 => drain::measure(bots::w2(), self.choose(400, 16)).await,
+            Workload::Memory => memory::measure().await,
+            Workload::ShipSmall => shipping::measure(&S_SMALL, self.choose(15, 1)).await,
+            Workload::ShipMedium => shipping::measure(&S_MEDIUM, self.choose(11, 1)).await,
+            Workload::ShipMax => shipping::measure(&S_MAX, self.choose(5, 1)).await,
+            Workload::Cli => cli::measure(self.choose(9, 1)).await,
+            Workload::Validate => validate::measure(&self.corpus, self.choose(51, 3)).await,
+            Workload::Growth => growth::measure(self.choose(1000, 100), self.choose(3, 1)).await,
+            Workload::Checkpoint => checkpoint::measure().await,
+        }
+    }
+
+    /// A workload that fails does not keep the others from running.
+    async fn measure_all(&self) -> ExitCode {
+        let chosen =
+            if self.workloads.is_empty() { Workload::value_variants() } else { &self.workloads };
+        let (began, mut exit) = (Instant::now(), ExitCode::SUCCESS);
+        report::print_head(self.quick);
+        for &workload in chosen {
+            let name = workload.to_possible_value().expect("every workload has a name");
+            let rows = self.measure(workload).await.unwrap_or_else(|error| {
+                eprintln!("{} failed: {error:#}", name.get_name());
+                exit = ExitCode::FAILURE;
+                vec![Row::new("every figure", "**failed**")]
+            });
+            report::print_rows(name.get_name(), &rows);
+        }
+        println!("\nMeasured in {} s.", began.elapsed().as_secs());
+        exit
+    }
+}
+
+// One thread, because the load shares its cores with all that it measures.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let settings = Settings::parse();
+    tokio::select! {
+        exit = settings.measure_all() => exit,
+        _ = tokio::signal::ctrl_c() => INTERRUPTED.into(),
+    }
+}

@@ -1,0 +1,10 @@
+//! One module for each kind of measurement. Each opens with its method.
+
+pub mod checkpoint;
+pub mod cli;
+pub mod drain;
+pub mod growth;
+pub mod latency;
+pub mod memory;
+pub mod shipping;
+pub mod validate;
