@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Changes, Machine, Outcome,
     failure::{CHECKPOINT_INVALID, CHECKPOINT_MISMATCH, Fault},
-    fan_out::{FAN_OUT_DEPTH_MAX, collector, fan_out_at},
+    fan_out::{FAN_OUT_DEPTH_MAX, collector_of, fan_out_at},
     machine::millis,
     resources::Lease,
     store::{Kind, Scope, damaged},
@@ -185,8 +185,7 @@ impl Machine {
                 (strand, owner.child(&self.position(owner)))
             }
             Owner::FanOut(owner, index) => {
-                let (workflow, node) = self.node_of(owner);
-                let stop = fan_out_at(node).and_then(|fan_out| collector(workflow, fan_out));
+                let stop = collector_of(self.node_of(owner).1);
                 let strand = self.strands[owner].branch(id, *index, stop, nowhere);
                 (strand, owner.branch(&self.position(owner), *index))
             }

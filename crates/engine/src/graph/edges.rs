@@ -125,7 +125,7 @@ impl Machine {
         if stalled { state.stalls.saturating_add(1) } else { 0 }
     }
 
-    /// A round-robin router's next unguarded edge. The other targets lose their outputs.
+    /// A round-robin router's next unguarded edge. The other targets' outputs are hidden.
     fn take_turn(&mut self, id: &Scope) -> Result<EdgeId, Fault> {
         let plan = self.plan.clone();
         let (workflow, node) = self.node_in(&plan, id);
@@ -141,7 +141,7 @@ impl Machine {
         self.store.note(id, Kind::Turn, &node.name, next);
         let targets = edges.iter().map(|edge| workflow[*edge].to);
         for other in targets.filter(|target| *target != workflow[chosen].to) {
-            self.store.erase_output(&scopes, &workflow[other].name);
+            self.store.hide_output(&scopes, &workflow[other].name);
         }
         Ok(chosen)
     }

@@ -38,9 +38,8 @@ pub(super) fn fan_out_at(node: &Node) -> Option<&FanOut> {
     }
 }
 
-/// Branches that meet at a fail node do not stop before it: each fails there.
-pub(super) fn collector(workflow: &Workflow, fan_out: &FanOut) -> Option<NodeId> {
-    fan_out.collector.filter(|node| !matches!(workflow[*node].kind, NodeKind::Fail(_)))
+pub(super) fn collector_of(node: &Node) -> Option<NodeId> {
+    fan_out_at(node)?.collector
 }
 
 fn each_at(node: &Node) -> Option<&FanOutEach> {
@@ -178,7 +177,7 @@ impl Machine {
             })?,
         };
         let parent = &self.strands[id];
-        let stop = fan_out_at(node).and_then(|fan_out| collector(workflow, fan_out));
+        let stop = collector_of(node);
         let router = Place { node: parent.place.node, via: Vec::new() };
         self.add_strand(branch.clone(), parent.branch(branch, index, stop, router));
         self.cross(branch, edge)

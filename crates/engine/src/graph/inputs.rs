@@ -20,6 +20,8 @@ pub enum InputError {
     InvalidVar { name: String, expected: String, given: String },
     #[error("the bot has no preset {name:?}")]
     UnknownPreset { name: String, declared: Vec<String> },
+    #[error("attachment `{name}` is required, and the bundle has no file for it")]
+    MissingAttachment { name: String },
     #[error("a budget has no key {name:?}")]
     UnknownBudgetKey { name: String },
     #[error("budget `{name}` must be {expected}, not {given}")]
@@ -42,6 +44,7 @@ impl Coded for InputError {
             Self::UnknownVar { .. } => "unknown_var",
             Self::InvalidVar { .. } => "invalid_var",
             Self::UnknownPreset { .. } => "unknown_preset",
+            Self::MissingAttachment { .. } => "missing_attachment",
             Self::UnknownBudgetKey { .. } | Self::InvalidBudget { .. } => "invalid_budget",
             Self::NoAnswer { .. }
             | Self::MissingAnswer { .. }
@@ -59,6 +62,9 @@ impl Coded for InputError {
                 [] => "it declares none".into(),
                 names => format!("it declares {}", names.join(", ")),
             }),
+            Self::MissingAttachment { .. } => Some(
+                "put one in attachments/, and name it under `attachments` in manifest.yaml".into(),
+            ),
             Self::UnknownBudgetKey { .. } => Some(format!("the keys are {BUDGET_KEYS}")),
             Self::NoAnswer { .. } => Some("add `--answer NAME=VALUE`".into()),
             Self::MissingAnswer { name, .. } => Some(format!("add `--answer {name}=VALUE`")),
@@ -79,6 +85,10 @@ pub fn bind_inputs(
 ) -> Result<Inputs, InputError> {
     let workflow = plan.entry_workflow();
     preset.as_ref().map(|name| preset_named(workflow, name)).transpose()?;
+    let mut attachments = plan.workflows.iter().flat_map(|workflow| &workflow.attachments);
+    if let Some((name, _)) = attachments.find(|(_, file)| file.required && file.default.is_none()) {
+        return Err(InputError::MissingAttachment { name: name.clone() });
+    }
     override_budget(&mut Budget::default(), &budget)?;
     let converted = convert_vars(workflow, vars.clone())?;
     Ok(Inputs { vars: for_storage(vars, converted), preset, budget })

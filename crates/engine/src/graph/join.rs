@@ -9,7 +9,7 @@ use super::{
     Machine, Outcome,
     checkpoint::EdgeName,
     failure::Fault,
-    fan_out::{collector, fan_out_at},
+    fan_out::{FAN_OUT_ITEMS_MAX, collector_of, fan_out_at},
     store::{Held, Kind, Scope},
     strand::{Owner, Place},
     value,
@@ -18,8 +18,6 @@ use crate::Reason;
 
 /// How many failed branches a collector is told of: the first ones in the list.
 const FAILURES_LISTED_MAX: usize = 1000;
-/// What outlives a branch. Its loops do not.
-const MERGED: [Kind; 3] = [Kind::Output, Kind::Artifact, Kind::Turn];
 
 impl Machine {
     /// The strand has reached `done`, or a collector that it must not run.
@@ -38,6 +36,7 @@ impl Machine {
         }
     }
 
+    /// Keeps what outlives a branch. Its loops do not.
     fn gather(&mut self, branch: &Scope, gathered: &Scope, index: usize) {
         let strand = &self.strands[branch];
         let workflow = &self.plan[strand.workflow];
@@ -50,14 +49,31 @@ impl Machine {
             self.store.note(branch, Kind::Last, "", last);
         }
         self.hand_over(branch, gathered, Kind::Arrival);
-        for kind in MERGED.into_iter().chain([Kind::Last]) {
-            for (name, held) in self.entries(branch, kind) {
-                let ranked = format!("{}:{name}", kind.tag());
-                let rival = self.store.get(gathered, Kind::Rank, &ranked).and_then(Value::as_u64);
-                if rival.is_none_or(|rival| rival < index as u64) {
-                    self.store.put(gathered, kind, &name, held);
-                    self.store.note(gathered, Kind::Rank, &ranked, index);
-                }
+        for kind in [Kind::Output, Kind::Artifact, Kind::Turn, Kind::Last] {
+            self.merge(branch, gathered, kind, true, index);
+        }
+    }
+
+    /// A failed branch ranks below all that succeeded, and its outputs are only for the record.
+    fn merge(
+        &mut self,
+        branch: &Scope,
+        gathered: &Scope,
+        kind: Kind,
+        succeeded: bool,
+        index: usize,
+    ) {
+        let rank = (index + if succeeded { FAN_OUT_ITEMS_MAX } else { 0 }) as u64;
+        for (name, held) in self.entries(branch, kind) {
+            let ranked = format!("{}:{name}", kind.tag());
+            if self.store.get(gathered, Kind::Rank, &ranked).and_then(Value::as_u64) > Some(rank) {
+                continue;
+            }
+            self.store.put(gathered, kind, &name, held);
+            self.store.note(gathered, Kind::Rank, &ranked, rank);
+            let hidden = !succeeded || self.store.held(branch, Kind::Hidden, &name).is_some();
+            if kind == Kind::Output && hidden {
+                self.store.note(gathered, Kind::Hidden, &name, true);
             }
         }
     }
@@ -75,11 +91,11 @@ impl Machine {
     /// Whether the fan-out at which this strand stands goes on when a branch fails.
     pub(super) fn tolerates_failure(&self, id: &Scope) -> bool {
         let (workflow, node) = self.node_of(id);
-        let collector = fan_out_at(node).and_then(|fan_out| collector(workflow, fan_out));
+        let collector = collector_of(node);
         collector.is_some_and(|node| workflow[node].awaits == Some(Await::BestEffort))
     }
 
-    /// Under `best_effort`, a failed branch leaves nothing but its reason.
+    /// Under `best_effort`, a failed branch gives the collector nothing but its reason.
     pub(super) fn drop_branch(
         &mut self,
         id: &Scope,
@@ -107,7 +123,8 @@ impl Machine {
                 self.store.remove(&gathered, Kind::Failure, &highest);
             }
         }
-        self.edit_usage(parent, |usage| usage.degraded = true);
+        self.merge(id, &gathered, Kind::Output, false, index);
+        self.degrade(parent);
         self.end_branch(id, parent);
     }
 
@@ -124,15 +141,17 @@ impl Machine {
         let plan = self.plan.clone();
         let (workflow, router) = self.node_in(&plan, id);
         let fan_out = fan_out_at(router).expect("only a fan-out has branches");
-        let target = collector(workflow, fan_out).unwrap_or(NodeId::DONE);
+        let target = fan_out.collector.unwrap_or(NodeId::DONE);
         let (gathered, scopes) = (id.gathered(), self.strands[id].scopes.clone());
         let report = self.failure_report(id, &workflow[target].name)?;
 
         let members = fan_out.members.iter().map(|member| &workflow[*member].name);
         for stale in members.filter(|member| **member != router.name) {
-            self.store.erase_output(&scopes, stale);
+            self.store.hide_output(&scopes, stale);
         }
-        MERGED.into_iter().for_each(|kind| self.hand_over(&gathered, id, kind));
+        for kind in [Kind::Output, Kind::Hidden, Kind::Artifact, Kind::Turn] {
+            self.hand_over(&gathered, id, kind);
+        }
         if let Some(report) = report {
             self.store.put(id, Kind::Output, &workflow[target].name, report);
         }

@@ -120,6 +120,10 @@ impl Machine {
                 self.work(&id);
                 continue;
             }
+            if let Some((id, result)) = self.tools.next_result() {
+                self.take_result(&id, result);
+                continue;
+            }
             if steps >= ADVANCE_STEPS_MAX
                 || steps > 0
                     && (self.store.written >= ADVANCE_BYTES_MAX || effort >= ADVANCE_EFFORT_MAX)
@@ -136,16 +140,14 @@ impl Machine {
         (std::mem::take(&mut self.effects), standing)
     }
 
-    /// Reports the end of a tool. The next advance acts on it.
+    /// Reports the end of a tool. The next advance takes every result, so one commit has them all.
     pub fn tool_ended(&mut self, ticket: Ticket, result: ToolResult) {
         self.tools.ended(ticket, result);
     }
 
     /// Does one piece of work, if there is any.
     fn step(&mut self) -> bool {
-        if let Some((id, result)) = self.tools.next_result() {
-            self.take_result(&id, result);
-        } else if self.alarms.first().is_some_and(|(at, ..)| *at <= self.clock)
+        if self.alarms.first().is_some_and(|(at, ..)| *at <= self.clock)
             && let Some((_, id, alarm)) = self.alarms.pop_first()
         {
             self.ring(&id, alarm);
@@ -237,9 +239,11 @@ impl Machine {
     ) -> Result<(), Fault> {
         let workflow = &self.plan[workflow_id];
         let mentions = *self.mentions.entry(workflow_id).or_insert_with(|| Mentions::of(workflow));
-        let usage: Option<Usage> = self.store.noted(std::slice::from_ref(id), Kind::Usage, "")?;
-        let started_ms = if owner.strand().is_some() { millis(self.clock) } else { 0 };
-        let usage = usage.unwrap_or(Usage { started_ms, ..Usage::default() });
+        if self.store.held(id, Kind::Usage, "").is_none() {
+            let usage = Usage { started_ms: millis(self.clock), ..Usage::default() };
+            self.store.note(id, Kind::Usage, "", usage);
+        }
+        let usage = self.store.noted(std::slice::from_ref(id), Kind::Usage, "")?;
         let run_id = id.run_id(&self.setting.run_id);
         let mut run = Run::new(run_id, workflow, inputs, &self.setting, usage, mentions)?;
         if let Some(deadline) = run.budget.deadline() {
@@ -248,7 +252,6 @@ impl Machine {
         if !self.strands.contains_key(id) {
             let entry = Place { node: workflow.entry, via: Vec::new() };
             self.add_strand(id.clone(), Strand::main(id, owner, workflow_id, entry));
-            self.store.note(id, Kind::Usage, "", usage);
         }
         let mut members = vec![id];
         while let Some(member) = members.pop() {
@@ -295,6 +298,15 @@ impl Machine {
         change(usage);
         let usage = *usage;
         self.store.note(self.strands[id].run(), Kind::Usage, "", usage);
+    }
+
+    /// Notes that a `best_effort` step failed, in the strand's run and in those above it.
+    pub(super) fn degrade(&mut self, id: &Scope) {
+        let mut next = Some(id.clone());
+        while let Some(id) = next {
+            self.edit_usage(&id, |usage| usage.degraded = true);
+            next = self.strands[self.strands[&id].run()].owner.strand().cloned();
+        }
     }
 
     pub(super) fn node_of(&self, id: &Scope) -> (&Workflow, &Node) {

@@ -16,7 +16,6 @@ use serde_json::{Map, Value};
 
 use super::{
     edges::LoopState,
-    expand::{Dialect, expand_text},
     expr,
     failure::{Fault, INVALID_COLLECTION, INVALID_LOOP_CAP},
     run::Run,
@@ -118,9 +117,9 @@ impl<'a> Scene<'a> {
             }
             Root::Each(id) => self.each(id, path),
             Root::Attachments => Ok(Cow::Owned(self.attachment(path).unwrap_or_default())),
-            Root::Secrets => self.secret(path),
             Root::Run => Ok(Cow::Owned(descend(&self.run_facts(), path).clone())),
-            Root::Local(_) | Root::Missing => Ok(Cow::Borrowed(&NULL)),
+            // A bot that declares secrets is refused at launch.
+            Root::Secrets | Root::Local(_) | Root::Missing => Ok(Cow::Borrowed(&NULL)),
         }
     }
 
@@ -265,14 +264,6 @@ impl<'a> Scene<'a> {
             "sha256" => file.digest.hex().into(),
             _ => path.into(),
         })
-    }
-
-    /// A secret whose declaration gives its value.
-    fn secret(&self, path: &[String]) -> Found<'a> {
-        let secret = descend(self.workflow.settings.get("secrets").unwrap_or(&NULL), path);
-        let text = secret.get("value").unwrap_or(secret).as_str();
-        let text = text.map(|text| expand_text(text, Dialect::Setting, |name| self.variable(name)));
-        Ok(Cow::Owned(text.transpose()?.into()))
     }
 
     fn run_facts(&self) -> Value {

@@ -109,7 +109,7 @@ kinds! {
     /// What a run has spent.
     Usage "usage",
     Output "out",
-    /// A branch deleted this output, which its parent still has.
+    /// The workflow no longer sees this node's output. The run's record still shows it.
     Hidden "hidden",
     Artifact "artifact",
     Event "event",
@@ -209,11 +209,11 @@ impl Store {
     /// The entry of the first scope that has one: a branch's own, else its parents'.
     pub fn nearest(&self, scopes: &[Scope], kind: Kind, name: &str) -> Option<&Held> {
         for scope in scopes {
-            if let Some(held) = self.held(scope, kind, name) {
-                return Some(held);
-            }
             if kind == Kind::Output && self.held(scope, Kind::Hidden, name).is_some() {
                 break;
+            }
+            if let Some(held) = self.held(scope, kind, name) {
+                return Some(held);
             }
         }
         None
@@ -261,6 +261,9 @@ impl Store {
     }
 
     pub fn put(&mut self, scope: &Scope, kind: Kind, name: &str, held: Held) {
+        if kind == Kind::Output {
+            self.remove(scope, Kind::Hidden, name);
+        }
         let key = key(scope, kind, name);
         self.bytes += held.bytes;
         self.written += held.bytes;
@@ -295,9 +298,8 @@ impl Store {
         Some(old)
     }
 
-    /// Deletes an output, as the first of these scopes sees it.
-    pub fn erase_output(&mut self, scopes: &[Scope], node: &str) {
-        self.remove(&scopes[0], Kind::Output, node);
+    /// Hides an output from the first of these scopes, until its node gives a new one.
+    pub fn hide_output(&mut self, scopes: &[Scope], node: &str) {
         if self.nearest(scopes, Kind::Output, node).is_some() {
             self.note(&scopes[0], Kind::Hidden, node, true);
         }

@@ -51,9 +51,6 @@ impl Machine {
         let output = last.and_then(|node| self.store.get(child, Kind::Output, node)).cloned();
         self.close_run(child, Outcome::Completed { degraded });
         self.discard(child);
-        if degraded {
-            self.edit_usage(parent, |usage| usage.degraded = true);
-        }
         let worked = self.complete(parent, output.unwrap_or_else(|| Map::new().into()));
         self.settle(parent, worked);
     }

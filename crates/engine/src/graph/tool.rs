@@ -180,7 +180,7 @@ impl Machine {
                 let subject = "after the command, the postcondition";
                 return Err(exit.fault(POSTCONDITION_FAILED, subject));
             }
-            self.edit_usage(id, |usage| usage.degraded = true);
+            self.degrade(id);
         } else if !exit.stdout.trim_ascii().is_empty()
             && let Value::Object(fields) = exit.output()?
         {
