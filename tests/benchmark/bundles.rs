@@ -20,8 +20,8 @@ pub const S_SMALL: Size = Size { name: "S-small", files: 30, bytes: 200 << 10 };
 pub const S_MEDIUM: Size = Size { name: "S-medium", files: 500, bytes: 4 << 20 };
 pub const S_MAX: Size = Size { name: "S-max", files: 4000, bytes: 30 << 20 };
 
-/// `main.bot` and the audit.
-const ENTRIES: usize = 2;
+/// `main.bot`, the audit and the manifest.
+const ROOT_FILES: usize = 3;
 const FILES_PER_DIRECTORY: usize = 20;
 const WORDS: usize = 400;
 
@@ -45,7 +45,8 @@ impl Bundle {
         let mut rng = Rng::with_seed(seed as u64);
         let words: Vec<String> =
             (0..WORDS).map(|_| (0..rng.usize(2..10)).map(|_| rng.lowercase()).collect()).collect();
-        let shares: Vec<usize> = (ENTRIES..size.files).map(|_| rng.usize(1..40).pow(2)).collect();
+        let shares: Vec<usize> =
+            (ROOT_FILES..size.files).map(|_| rng.usize(1..40).pow(2)).collect();
         let all_shares: usize = shares.iter().sum();
 
         let mut digest = Sha256::new();
@@ -64,6 +65,8 @@ impl Bundle {
         let name = format!("{}/audit.bot", bot.name);
         let audit = Bot::commands(&name, &[(AUDIT, &hex::encode(digest.finalize()))]);
         fs::write(catalog.join(name), &audit.source)?;
+        // Without one, an audit that is launched by its path would travel alone.
+        fs::write(directory.join("manifest.yaml"), format!("name: {}\n", bot.name))?;
 
         // Otherwise the database's next journal write would wait for these files.
         rustix::fs::syncfs(File::open(&directory)?)?;
