@@ -1,0 +1,15 @@
+//! What Botferry promises, checked from outside: the real programs, on the real services.
+
+mod api;
+mod authoring;
+mod commands;
+mod conformance;
+mod delivery;
+mod examples;
+mod journal;
+mod refusals;
+mod resume;
+mod servers;
+mod shipping;
+mod snapshots;
+mod tools;
