@@ -11,6 +11,7 @@ mod proxy;
 mod service;
 mod services;
 mod support;
+mod witness;
 
 pub use api::{Api, Reply};
 pub use cluster::Cluster;
@@ -21,3 +22,4 @@ pub use rustix::process::Signal;
 pub use service::{AWS_ENV, Data, MongoSet, Service};
 pub use services::Services;
 pub use support::{Directory, PATIENCE, until};
+pub use witness::{Call, Held, Witness};

@@ -9,6 +9,8 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use url::Url;
 
+use crate::until;
+
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Dropping it closes its port and every connection.
@@ -24,6 +26,13 @@ struct State {
     /// Rises whenever the connections made so far must close.
     generation: u64,
     connections_accepted: u64,
+    trigger: Option<Trigger>,
+}
+
+/// What makes the proxy begin to swallow replies.
+enum Trigger {
+    RequestWith(Vec<u8>),
+    ReplyBytesLeft(usize),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,6 +78,22 @@ impl Proxy {
         self.state.send_modify(|state| state.fault = Some(Fault::SwallowReplies));
     }
 
+    /// Swallows replies from the first request that holds `text` on, its own reply included.
+    pub fn swallow_replies_from(&self, text: &str) {
+        self.state.send_modify(|state| state.trigger = Some(Trigger::RequestWith(text.into())));
+    }
+
+    /// Lets at most this many more bytes of replies through, and swallows the rest.
+    pub fn swallow_replies_beyond(&self, bytes: usize) {
+        self.state.send_modify(|state| state.trigger = Some(Trigger::ReplyBytesLeft(bytes)));
+    }
+
+    /// Waits until replies are being swallowed.
+    pub async fn swallowing(&self) -> Result<()> {
+        let is_swallowing = || self.state.borrow().fault == Some(Fault::SwallowReplies);
+        until("the proxy to swallow replies", || async { is_swallowing().then_some(()) }).await
+    }
+
     /// Ends the fault. Connections that lived through it close, since they may have lost bytes.
     pub fn restore(&self) {
         self.state.send_modify(|state| {
@@ -84,6 +109,28 @@ impl Proxy {
     }
 }
 
+/// Each returns whether the trigger fired.
+impl State {
+    fn see_request(&mut self, bytes: &[u8]) -> bool {
+        let Some(Trigger::RequestWith(text)) = &self.trigger else { return false };
+        self.fire_if(bytes.windows(text.len()).any(|window| window == text))
+    }
+
+    fn see_reply(&mut self, bytes: usize) -> bool {
+        let Some(Trigger::ReplyBytesLeft(left)) = &mut self.trigger else { return false };
+        *left = left.saturating_sub(bytes);
+        let is_spent = *left == 0;
+        self.fire_if(is_spent)
+    }
+
+    fn fire_if(&mut self, is_due: bool) -> bool {
+        if is_due {
+            (self.trigger, self.fault) = (None, Some(Fault::SwallowReplies));
+        }
+        is_due
+    }
+}
+
 impl Drop for Proxy {
     fn drop(&mut self) {
         self.acceptor.abort();
@@ -96,7 +143,7 @@ async fn accept(listener: TcpListener, target: (String, u16), state: watch::Send
         while connections.try_join_next().is_some() {}
         state.send_modify(|state| state.connections_accepted += 1);
         let (target, mut observer) = (target.clone(), state.subscribe());
-        let forward = forward(client, target, observer.clone());
+        let forward = forward(client, target, state.clone());
         let generation = observer.borrow().generation;
         connections.spawn(async move {
             let must_close =
@@ -113,7 +160,7 @@ async fn accept(listener: TcpListener, target: (String, u16), state: watch::Send
 async fn forward(
     mut client: TcpStream,
     target: (String, u16),
-    state: watch::Receiver<State>,
+    state: watch::Sender<State>,
 ) -> io::Result<()> {
     let mut server = TcpStream::connect(target).await?;
     client.set_nodelay(true)?;
@@ -121,12 +168,17 @@ async fn forward(
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (client.split(), server.split());
     let requests = async {
-        io::copy(&mut from_client, &mut to_server).await?;
+        let mut buffer = vec![0; BUFFER_BYTES];
+        while let length @ 1.. = from_client.read(&mut buffer).await? {
+            state.send_if_modified(|state| state.see_request(&buffer[..length]));
+            to_server.write_all(&buffer[..length]).await?;
+        }
         to_server.shutdown().await
     };
     let replies = async {
         let mut buffer = vec![0; BUFFER_BYTES];
         while let length @ 1.. = from_server.read(&mut buffer).await? {
+            state.send_if_modified(|state| state.see_reply(length));
             if state.borrow().fault.is_none() {
                 to_client.write_all(&buffer[..length]).await?;
             }

@@ -101,7 +101,7 @@ impl Launch {
                 let client = http_client();
                 process.until(&what, |_| answers_ok(&client, url)).await?;
             }
-            Readiness::SolePrimary => mongo::form_set(&[port]).await?,
+            Readiness::SolePrimary => mongo::form_set(&[port], &[port.to_string()]).await?,
         }
         Ok(process)
     }

@@ -9,7 +9,7 @@ use mongodb::error::ErrorKind;
 
 use super::{DATA, Launch, Readiness, Service, tool};
 use crate::support::Port;
-use crate::{Directory, until};
+use crate::{Directory, Proxy, until};
 
 const SET_NAME: &str = "rs0";
 const ALREADY_INITIALIZED: i32 = 23;
@@ -29,24 +29,40 @@ impl Service {
 /// Three members, of which any one may fail.
 pub struct MongoSet {
     pub members: [Service; 3],
+    /// Clients and the other members reach each member through its link.
+    links: [Proxy; 3],
 }
 
 impl MongoSet {
     pub async fn start() -> Result<Self> {
         let member = || mongod(Readiness::Listening);
-        let set = Self { members: tokio::try_join!(member(), member(), member())?.into() };
-        form_set(&set.ports()).await?;
+        let members: [Service; 3] = tokio::try_join!(member(), member(), member())?.into();
+        let link = async |index: usize| {
+            Proxy::to(&format!("tcp://{}", members[index].launch.ports[0])).await
+        };
+        let links = tokio::try_join!(link(0), link(1), link(2))?.into();
+        let set = Self { members, links };
+        form_set(&set.ports(), &set.hosts()).await?;
         Ok(set)
     }
 
     pub fn url(&self) -> String {
-        format!("mongodb://{}", self.ports().map(Port::to_string).join(","))
+        format!("mongodb://{}", self.hosts().join(","))
     }
 
     /// Waits until a member is the primary.
     pub async fn primary(&mut self) -> Result<&mut Service> {
         let index = primary(&self.ports()).await?;
         Ok(&mut self.members[index])
+    }
+
+    /// Waits until a member is the primary. Once its link is cut, nobody can call it.
+    pub async fn link_of_primary(&self) -> Result<&Proxy> {
+        Ok(&self.links[primary(&self.ports()).await?])
+    }
+
+    fn hosts(&self) -> [String; 3] {
+        self.links.each_ref().map(|link| link.url().trim_start_matches("tcp://").to_owned())
     }
 
     fn ports(&self) -> [&Port; 3] {
@@ -65,9 +81,8 @@ async fn mongod(readiness: Readiness) -> Result<Service> {
 }
 
 /// Joins listening members into a set, unless they are one, and waits for its primary.
-pub(super) async fn form_set(ports: &[&Port]) -> Result<()> {
-    let members =
-        ports.iter().zip(0..).map(|(port, id)| doc! {"_id": id, "host": port.to_string()});
+pub(super) async fn form_set(ports: &[&Port], hosts: &[String]) -> Result<()> {
+    let members = hosts.iter().zip(0..).map(|(host, id)| doc! {"_id": id, "host": host});
     let configuration = doc! {
         "_id": SET_NAME,
         "members": members.collect::<Vec<_>>(),

@@ -1,4 +1,4 @@
-//! MinIO, which stands for S3.
+//! MinIO, which stands for S3, and SeaweedFS as a second such store.
 
 use anyhow::Result;
 
@@ -39,5 +39,26 @@ impl Service {
             directory,
         })
         .await
+    }
+
+    pub async fn seaweedfs() -> Result<Self> {
+        let (directory, mut ports) = (Directory::new()?, Vec::new());
+        let mut command = tool("bin/weed", &directory)?;
+        command.args(["server", "-dir", DATA, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]);
+        command.args(["-master.peers=none", "-master.telemetry=false", "-s3.port.iceberg=0"]);
+        command.args(["-master.volumeSizeLimitMB=64", "-volume.max=32"]);
+        command.args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
+        for part in ["s3", "master", "volume", "filer"] {
+            for setting in ["port", "port.grpc"] {
+                let port = Port::reserve()?;
+                command.arg(format!("-{part}.{setting}={}", port.number));
+                ports.push(port);
+            }
+        }
+        // It takes its first user from the same variables as its clients.
+        command.envs(AWS_ENV);
+        let url = format!("http://{}", ports[0]);
+        let readiness = Readiness::Answers(format!("{url}/healthz"));
+        Self::start(Launch { command, url, readiness, _helper: None, ports, directory }).await
     }
 }
