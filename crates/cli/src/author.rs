@@ -101,17 +101,19 @@ pub fn scaffold(output: &Output, directory: &Path) -> Result<Exit, ApiError> {
     output.result(
         &json!({"path": directory.to_string_lossy(), "entry": entry.to_string_lossy()}),
         || {
-            format!(
-                "Created {}. Try it:\n  botferry run {} --var name=Ada\n",
-                entry.display(),
-                directory.display()
-            )
+            let directory = directory.to_string_lossy();
+            let word = shlex::try_quote(&directory).expect("an argument holds no NUL");
+            format!("Created {}. Try it:\n  botferry run {word} --var name=Ada\n", entry.display())
         },
     );
     Ok(Exit::Done)
 }
 
 pub fn pack(output: &Output, directory: &Path, file: Option<PathBuf>) -> Result<Exit, ApiError> {
+    if directory.is_file() {
+        let message = format!("{} is a file, and `pack` takes a directory", directory.display());
+        return Err(ApiError::new("invalid_usage", message));
+    }
     let Frozen { snapshot, .. } = launch::freeze(directory)?;
     if snapshot.layers.len() > 1 {
         let siblings =

@@ -54,6 +54,10 @@ impl Embedded {
     pub async fn open(target: &Target) -> Result<Self, ApiError> {
         let home = target.home.clone().or_else(|| Some(dirs::data_dir()?.join("botferry")));
         let home = home.ok_or_else(|| local("no data directory is known", "set BOTFERRY_HOME"))?;
+        if let Some(catalog) = &target.catalog {
+            let setting = format!("BOTFERRY_CATALOG: cannot read {}", catalog.display());
+            std::fs::read_dir(catalog).map_err(|error| local(setting, error))?;
+        }
         let open = async {
             DirBuilder::new().recursive(true).mode(0o700).create(&home)?;
             let ledger = Ledger {

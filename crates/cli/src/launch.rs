@@ -47,6 +47,7 @@ pub fn name_in(bot: &Path) -> Option<&str> {
     let could_be_a_name = |text: &&str| {
         !text.starts_with(['.', '/', '~'])
             && !text.ends_with(".botz")
+            && text.split_once('/').is_none_or(|(_, file)| file.ends_with(".bot"))
             && text.matches('/').count() < 2
     };
     bot.to_str().filter(could_be_a_name).filter(|_| bot.symlink_metadata().is_err())

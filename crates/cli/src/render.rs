@@ -3,7 +3,8 @@
 use std::{collections::HashMap, time::Duration};
 
 use botferry_engine::lifecycle::{
-    Event, EventKind, OperationStatus, OperationView, PauseView, Quality, RunSummary, Stream,
+    Event, EventKind, OperationStatus, OperationView, PauseView, Quality, RunSummary, Status,
+    Stream,
 };
 use botferry_types::RunId;
 use serde::Deserialize as _;
@@ -97,7 +98,8 @@ fn how_to_resume(run: &RunSummary, pause: &PauseView) -> String {
     format!("{question}\nTo continue: botferry runs resume {}{answers}\n", run.run_id)
 }
 
-fn outputs(detail: &Value) -> String {
+/// Those that are not empty, in the order in which their nodes last ended.
+fn outputs(detail: &Value) -> Vec<String> {
     let operations = detail["operations"].as_array().into_iter().flatten();
     let order: HashMap<_, _> =
         operations.map(|operation| text(&operation["node"])).zip(0..).collect();
@@ -112,18 +114,20 @@ fn outputs(detail: &Value) -> String {
             shown += " … (--json has the rest)";
         }
         match shown.lines().count() {
-            0 => String::new(),
-            1 => format!("{node}: {shown}\n"),
-            _ => format!("{node}:\n{}", indented(&shown, "  ")),
+            0 => None,
+            1 => Some(format!("{node}: {shown}\n")),
+            _ => Some(format!("{node}:\n{}", indented(&shown, "  "))),
         }
     };
-    outputs.into_iter().map(show).collect()
+    outputs.into_iter().filter_map(show).collect()
 }
 
-/// What is left to say of a run whose progress has been shown.
+/// What is left to say of a run whose progress has been shown. Its last output is its result;
+/// `runs show` has the others.
 pub fn outcome(run: &RunSummary, detail: &Value) -> String {
     let resume = run.pause.as_ref().map(|pause| how_to_resume(run, pause)).unwrap_or_default();
-    format!("{}{}{resume}", outputs(detail), status(run))
+    let result = outputs(detail).pop().filter(|_| run.status == Status::Completed);
+    format!("{}{}{resume}", result.unwrap_or_default(), status(run))
 }
 
 pub fn detail(run: &RunSummary, detail: &Value) -> String {
@@ -153,7 +157,8 @@ pub fn detail(run: &RunSummary, detail: &Value) -> String {
             operation.node
         )
     });
-    for (title, section) in [("operations", operations.collect()), ("outputs", outputs(detail))] {
+    let sections = [("operations", operations.collect()), ("outputs", outputs(detail).concat())];
+    for (title, section) in sections {
         if !section.is_empty() {
             shown += &format!("\n{title}\n{}", indented(&section, "  "));
         }

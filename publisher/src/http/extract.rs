@@ -1,6 +1,6 @@
 //! Reads the parts of a request, and refuses what is wrong with the API's own error.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, error::Error as _, sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
@@ -88,9 +88,11 @@ impl<S: Send + Sync, T: DeserializeOwned> FromRequestParts<S> for Parameters<T> 
             pairs.filter(|pair| pair.split_once('=').is_none_or(|(_, value)| !value.is_empty()));
         let uri = format!("/?{}", filled.collect::<Vec<_>>().join("&"));
         let uri = uri.parse().map_err(|_| ApiError::invalid("the query is malformed"))?;
-        Query::try_from_uri(&uri)
-            .map(|Query(query)| Self(query))
-            .map_err(|e| ApiError::invalid(e.body_text()))
+        Query::try_from_uri(&uri).map(|Query(query)| Self(query)).map_err(|error| {
+            // The rejection's own text only says that deserializing failed.
+            let cause = error.source().map(ToString::to_string).unwrap_or_default();
+            ApiError::invalid(format!("the query is invalid: {cause}"))
+        })
     }
 }
 
