@@ -17,6 +17,9 @@ async fn a_new_bot_runs_at_once_and_is_never_overwritten() {
         json!({"valid": true, "nodes": 3, "edges": 1, "diagnostics": [], "unsupported": []});
     assert_eq!(site.json(0, "validate hello").await, report);
 
+    assert_mentions(site.text(0, "new it;works").await.stdout, &["run 'it;works' --var"]);
+    assert_mentions(site.refused("invalid_usage", "pack hello/main.bot").await, &["directory"]);
+
     site.write_local("hello/main.bot", "mine");
     assert_mentions(&site.json(2, "new hello").await["error"], &["hello/main.bot", "exists"]);
     assert_eq!(fs::read(site.directory.join("hello/main.bot")).unwrap(), b"mine");
@@ -86,7 +89,7 @@ async fn graph_draws_mermaid_and_dot() {
     site.write_local("kit/main.bot", source);
     let mermaid = site.text(0, "graph kit").await.stdout;
     assert!(mermaid.starts_with("flowchart"), "{mermaid}");
-    assert_mentions(&mermaid, &["step", "done", "-->", "when ok", "else"]);
+    assert_mentions(&mermaid, &["step", "done", "-->", "\"ok\"", "else"]);
     let dot = site.json(0, "graph kit --format dot").await;
-    assert_mentions(&dot["graph"], &["digraph", "step", "->", "when ok"]);
+    assert_mentions(&dot["graph"], &["digraph", "step", "->", "else"]);
 }

@@ -184,6 +184,7 @@ async fn a_bad_setting_of_the_command_is_named() {
         ("BOTFERRY_URL", "127.0.0.1:1", "BOTFERRY_URL"),
         ("BOTFERRY_URL", "http://127.0.0.1:1", "BOTFERRY_TOKEN"),
         ("BOTFERRY_HOME", "file", "BOTFERRY_HOME"),
+        ("BOTFERRY_CATALOG", "absent", "BOTFERRY_CATALOG"),
         ("BOTFERRY_LEASE", "soon", "BOTFERRY_LEASE"),
     ] {
         let printed = Printed::by(site.command("runs list --json").env(name, value)).await;

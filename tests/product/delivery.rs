@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use botferry_tests::{Gate, Letter, Queues, Site, assert_mentions, column, one_tool, result};
 use mongodb::bson::{Document, doc};
 use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
+
+type Damage = fn(Letter) -> Letter;
 
 fn edited(letter: Letter, edit: impl FnOnce(&mut Value)) -> Letter {
     let mut envelope = serde_json::from_slice(&letter.body).unwrap();
@@ -19,21 +22,33 @@ fn with_a_flipped_inline_byte(mut letter: Letter) -> Letter {
     letter
 }
 
+/// As a sender would write it whose own copy of a blob is damaged.
+fn with_a_fresh_checksum(letter: Letter) -> Letter {
+    let address = letter.id.clone().unwrap();
+    edited(letter, |envelope| {
+        let checksum = Sha256::digest(format!("1/0/{address}/{}", envelope["body"]));
+        envelope["checksum"] = json!(format!("sha256:{}", hex::encode(checksum)));
+    })
+}
+
 #[tokio::test]
 async fn damaged_messages_go_to_the_dead_letter_queue_and_their_runs_complete() {
-    let damages: [(&str, fn(Letter) -> Letter); 6] = [
+    let damages: [(&str, Damage); 7] = [
         ("malformed", |letter| Letter { body: b"\xff\0 garbage".into(), ..letter }),
         ("malformed", |letter| Letter { body: b"nameless garbage".into(), id: None, ..letter }),
         ("malformed", |letter| Letter { body: letter.body[..200].into(), ..letter }),
         ("`urgent`", |letter| edited(letter, |envelope| envelope["urgent"] = json!(true))),
         ("version 99", |letter| edited(letter, |envelope| envelope["schema_version"] = json!(99))),
         ("checksum", with_a_flipped_inline_byte),
+        ("inline blob", |letter| with_a_fresh_checksum(with_a_flipped_inline_byte(letter))),
     ];
     let mut site = Site::without_runner().await;
     let queues = Queues::of(site.settings()).await;
     let (mut run_ids, mut damaged) = (Vec::new(), Vec::new());
     for (reason, damage) in damages {
-        run_ids.push(site.api().launch(&json!({"source": one_tool("echo ran")})).await.unwrap());
+        // Each has code of its own, which no runner knows from another message.
+        let source = one_tool(&format!("echo ran # {}", run_ids.len()));
+        run_ids.push(site.api().launch(&json!({"source": source})).await.unwrap());
         damaged.push((damage(queues.take(Queues::RUNS).await), reason));
     }
     for (letter, _) in &damaged {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::snapshots::parent_of;
 
-on_both!(a_child_is_a_run_with_a_lineage);
+on_both!(a_child_is_a_run_with_a_lineage, a_child_is_listed_under_its_bots_name);
 
 async fn all_pages(api: &Api, run_id: &str, list: &str, limit: usize) -> Vec<Value> {
     let (mut items, mut cursor) = (Vec::new(), Value::from(""));
@@ -34,10 +34,8 @@ async fn a_child_is_a_run_with_a_lineage(site: Site) {
     site.write("leaf/main.bot", one_tool("echo from the leaf; echo a warning >&2"));
     let mut parent = site.json(0, "run parent").await;
     let root_id = id(&parent).to_owned();
-    for bot in ["middle", "leaf"] {
-        let listed = site.json(0, &format!("runs list --bot {bot}")).await;
-        assert_eq!(column(&listed["runs"], "status"), ["completed"]);
-        let child = site.json(0, &format!("runs show {}", id(&listed["runs"][0]))).await;
+    for _generation in 0..2 {
+        let child = site.child_of(&parent).await;
         let lineage = json!({"parent_run_id": id(&parent), "relation": "delegation"});
         assert_eq!((&child["lineage"], &child["snapshot"]), (&lineage, &parent["snapshot"]));
         parent = child;
@@ -56,6 +54,14 @@ async fn a_child_is_a_run_with_a_lineage(site: Site) {
     assert_mentions(&failed["reason"], &["SUBBOT_FAILED", "TOOL_FAILED", "no disk"]);
     let listed = site.json(0, "runs list --status failed").await;
     assert_eq!(listed["runs"].as_array().unwrap().len(), 3);
+}
+
+async fn a_child_is_listed_under_its_bots_name(site: Site) {
+    site.write("parent/main.bot", parent_of("leaf"));
+    site.write("leaf/main.bot", one_tool("echo ran"));
+    let child = site.child_of(&site.json(0, "run parent").await).await;
+    assert_eq!(child["bot"], "leaf");
+    assert_eq!(column(&site.json(0, "runs list --bot leaf").await["runs"], "run_id"), [id(&child)]);
 }
 
 #[tokio::test]

@@ -38,7 +38,7 @@ async fn a_bad_collection_is_refused_with_its_path_and_rule(site: Site) {
     site.write("binary/main.bot", b"\xff\xfe\0\x01");
     site.write("hollow/readme.txt", "");
 
-    let cases: [(&str, &str, &[&str]); 13] = [
+    let cases: [(&str, &str, &[&str]); 12] = [
         ("linked", "bundle_symlink", &["linked/alias", "link"]),
         ("adopter", "bundle_symlink", &["linked/alias"]),
         ("piped", "bundle_special_file", &["piped/pipe"]),
@@ -47,11 +47,10 @@ async fn a_bad_collection_is_refused_with_its_path_and_rule(site: Site) {
         ("slashed", "bundle_invalid_path", &["slashed/a", "backslash"]),
         ("orphan", "bot_invalid", &["orphan/main.bot:2", "absent/main.bot"]),
         ("climber", "bot_invalid", &["climber/main.bot:2", "../../outside/main.bot"]),
-        ("importer", "bot_invalid", &["importer/main.bot:1", "lib"]),
+        ("importer", "bot_invalid", &["importer/main.bot:1", "`..`"]),
         ("typo", "bot_invalid", &["typo/main.bot:7:11", "dome"]),
         ("heir", "bot_invalid", &["typo/main.bot:7:11", "dome"]),
         ("binary", "bot_invalid", &["binary/main.bot", "UTF-8"]),
-        ("hollow", "not_a_bot", &["hollow", "main.bot"]),
     ];
     for (bot, code, parts) in cases {
         for bot in [bot.to_owned(), format!("catalog/{bot}")] {
@@ -60,7 +59,10 @@ async fn a_bad_collection_is_refused_with_its_path_and_rule(site: Site) {
             assert_mentions(format!("{} {}", refusal["error"], refusal["hint"]), parts);
         }
     }
-    assert_mentions(site.refused("bot_not_found", "launch nowhere").await, &["nowhere"]);
+    assert_mentions(site.refused("not_a_bot", "launch catalog/hollow").await, &["main.bot"]);
+    for bot in ["hollow", "nowhere", "catalog/nowhere", "linked/nowhere.bot"] {
+        assert_mentions(site.refused("bot_not_found", &format!("launch {bot}")).await, &[bot]);
+    }
     assert_eq!(site.run_count().await, 0);
 
     fs::remove_file(site.in_catalog("crowded/many/0")).unwrap();

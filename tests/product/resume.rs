@@ -3,7 +3,7 @@
 use std::fs;
 
 use botferry_tests::{
-    Bucket, Site, assert_mentions, column, id, noise, on_both, one_tool, operations, result,
+    Bucket, Gate, Site, assert_mentions, column, id, noise, on_both, one_tool, operations, result,
 };
 use serde_json::{Value, json};
 
@@ -16,6 +16,7 @@ on_both!(
     a_resume_freezes_afresh_and_checks_the_workflow,
     a_path_launch_keeps_its_bytes_unless_given_a_source,
     an_ended_run_continues_as_a_new_one,
+    an_automatic_resume_freezes_afresh_unless_the_workflow_changed,
 );
 
 /// A bot that runs `before`, asks at `gate`, and runs `after`. Declarations may be appended.
@@ -109,8 +110,7 @@ async fn branches_and_children_can_ask(mut site: Site) {
          workflow w:\n  entry: split\n  split -> left -> join\n  split -> right -> join\n  join -> done\n",
     );
     let paused = site.json(3, "run wide").await;
-    let children = site.json(0, "runs list --bot asker").await;
-    let child = &children["runs"][0];
+    let child = &site.child_of(&paused).await;
     assert_eq!((&child["status"], &child["pause"]["node"]), (&json!("paused"), &json!("gate")));
 
     site.new_runner().await;
@@ -191,6 +191,28 @@ async fn an_ended_run_continues_as_a_new_one(site: Site) {
     assert_eq!(continued(1, "retry", "").await["reason"]["code"], "BUDGET_EXCEEDED");
     assert_eq!(operations(&continued(1, "replay", "").await), operations(&failed));
     assert_eq!(site.json(0, &format!("runs show {}", id(&failed))).await, failed);
+}
+
+async fn an_automatic_resume_freezes_afresh_unless_the_workflow_changed(site: Site) {
+    let gate = Gate::open().await;
+    let source = one_tool(&gate.visit(&format!("$({SHOW_DATA})")));
+    site.write("kit/main.bot", &source);
+    site.write("kit/data", "first");
+    let edit_and_fail = async {
+        let first = gate.visitor().await;
+        site.write("kit/data", "second");
+        first.release(1).await;
+        let second = gate.visitor().await;
+        assert_eq!(second.said, "second");
+        site.write("kit/data", "third");
+        site.write("kit/main.bot", format!("{source}# edited\n"));
+        second.release(1).await;
+        let third = gate.visitor().await;
+        assert_eq!(third.said, "second");
+        third.release(0).await;
+    };
+    let (run, ()) = tokio::join!(site.text(0, "run kit --retries 2 --backoff 10ms"), edit_and_fail);
+    assert_mentions(run.stderr, &["keeps the original bytes"]);
 }
 
 #[tokio::test]

@@ -10,6 +10,8 @@ use botferry_harness::{Api, Cluster, Directory, PATIENCE, Server, embedded_cli};
 use serde_json::Value;
 use tokio::process::Command;
 
+use crate::id;
+
 pub struct Site {
     runner: Option<Server>,
     remote: Option<(Server, Cluster)>,
@@ -169,6 +171,14 @@ impl Site {
         let refusal = self.json(2, words).await;
         assert_eq!(refusal["error_code"], code, "botferry {words}: {refusal:#}");
         refusal["error"].as_str().unwrap().to_owned()
+    }
+
+    /// The first child that a run started.
+    pub async fn child_of(&self, run: &Value) -> Value {
+        let journal = self.json(0, &format!("runs events {}", id(run))).await;
+        let mut events = journal["events"].as_array().unwrap().iter();
+        let child_id = events.find_map(|event| event["data"]["child_run_id"].as_str());
+        self.json(0, &format!("runs show {}", child_id.expect("the run has a child"))).await
     }
 
     pub async fn run_count(&self) -> usize {
