@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// The major version of the language that `requires` is checked against.
-pub const LANGUAGE_LEVEL: u64 = 3;
+const LANGUAGE_LEVEL: u64 = 3;
 
 /// Manifest keys that describe a bot, and ask for nothing.
 const DESCRIPTIVE_KEYS: &str = "name display_name version description author schema_version \
@@ -35,6 +35,8 @@ pub struct Bundle {
     pub presets: Vec<PresetFile>,
     pub skills: Vec<String>,
     pub attachments: BTreeMap<String, AttachedFile>,
+    /// The length of all its paths, which each of its workflows goes through.
+    pub listing_bytes: usize,
     pub devbox: Option<Span>,
     /// The first manifest key that asks something of a host.
     pub host_key: Option<Text>,
@@ -43,7 +45,7 @@ pub struct Bundle {
 pub struct PresetFile {
     pub file: FileId,
     pub name: String,
-    pub vars: BTreeMap<String, Value>,
+    pub vars: Vec<(String, Value, Span)>,
     pub skills: Vec<String>,
     pub body: Text,
 }
@@ -70,7 +72,7 @@ struct FrontMatter {
     _display_name: IgnoredAny,
     #[serde(rename = "description")]
     _description: IgnoredAny,
-    vars: Option<BTreeMap<String, Value>>,
+    vars: Option<BTreeMap<String, Spanned<Value>>>,
     skills: Option<Vec<String>>,
 }
 
@@ -79,6 +81,7 @@ pub fn load(directory: &str, source: &mut dyn Source, report: &mut Report) -> Bu
     let mut loader = Loader { directory, source, report, bundle: Bundle::default() };
     for path in &paths {
         loader.member(path);
+        loader.bundle.listing_bytes += path.len();
     }
     loader.bundle
 }
@@ -116,15 +119,13 @@ impl Loader<'_> {
         self.report.load(self.source, path, "the bundle's file", span)
     }
 
-    fn position(&self, file: FileId, location: serde_saphyr::Location) -> Span {
-        self.report.files.position(file, location.line() as usize, location.column() as usize)
-    }
-
     /// `yaml` is the start of the file, so that lines agree.
     fn yaml<T: DeserializeOwned + Default>(&mut self, file: FileId, yaml: &str) -> Option<T> {
-        let parsed = serde_saphyr::from_str::<Option<T>>(yaml);
+        // So that `no` and `on` stay text.
+        let options = serde_saphyr::options! { strict_booleans: true };
+        let parsed = serde_saphyr::from_str_with_options::<Option<T>>(yaml, options);
         if let Err(error) = &parsed {
-            let span = error.location().map_or(file.at(0), |at| self.position(file, at));
+            let span = error.location().map_or(file.at(0), |at| position(file, at));
             self.report.add(Code::BadManifest, span, error.without_snippet());
         }
         parsed.ok().map(Option::unwrap_or_default)
@@ -134,8 +135,12 @@ impl Loader<'_> {
         let text = self.report.files.text(file);
         let keys: BTreeMap<String, Spanned<IgnoredAny>> = self.yaml(file, &text)?;
         for (key, value) in &keys {
-            let value = self.position(file, value.referenced).offset as usize;
-            let span = file.at(text[..value].rfind(key.as_str()).unwrap_or(value));
+            // The parser locates values only; a key is the last text before its value.
+            let before =
+                &text[..text.floor_char_boundary(position(file, value.referenced).offset as usize)];
+            let colon =
+                before.trim_end().strip_suffix(':').and_then(|it| it.strip_suffix(key.as_str()));
+            let span = file.at(colon.unwrap_or(before).len());
             let known = DESCRIPTIVE_KEYS.split(' ').chain(HOST_KEYS.split(' '));
             if HOST_KEYS.split(' ').any(|known| known == key) {
                 self.bundle.host_key.get_or_insert(Text::new(key, span));
@@ -146,14 +151,14 @@ impl Loader<'_> {
         }
         let manifest: Manifest = self.yaml(file, &text)?;
         if let Some(version) = manifest.schema_version.filter(|version| version.value > 1) {
-            let span = self.position(file, version.referenced);
+            let span = position(file, version.referenced);
             self.report.add(Code::BadManifest, span, "the only `schema_version` is 1");
         }
         if let Some(floor) = manifest.requires.and_then(|requires| requires.iterion) {
-            self.requires(&floor.value, self.position(file, floor.referenced));
+            self.requires(&floor.value, position(file, floor.referenced));
         }
         for (name, written) in manifest.attachments.unwrap_or_default() {
-            let span = self.position(file, written.referenced);
+            let span = position(file, written.referenced);
             let attached = self.attachment(&written.value, span);
             self.bundle.attachments.extend(attached.map(|attached| (name, attached)));
         }
@@ -192,6 +197,7 @@ impl Loader<'_> {
             self.report.add(*code, span, format_args!("cannot attach `{written}`: {why}"));
         }
         let (path, bytes) = read.ok()?;
+        self.report.spend(bytes.len(), span).then_some(())?;
         Some(AttachedFile {
             mime: mime_guess::from_path(&path).first_or_octet_stream().to_string(),
             path: path[self.directory.len() + 1..].into(),
@@ -213,13 +219,18 @@ impl Loader<'_> {
             }
             (front, body) = (self.yaml(file, yaml)?, rest.strip_prefix("---")?);
         }
+        let vars = front.vars.unwrap_or_default().into_iter();
         self.bundle.presets.push(PresetFile {
             file,
             name: front.name.unwrap_or(stem),
-            vars: front.vars.unwrap_or_default(),
+            vars: vars.map(|(name, it)| (name, it.value, position(file, it.referenced))).collect(),
             skills: front.skills.unwrap_or_default(),
             body: Text::new(body.trim(), file.at(text.len() - body.trim_start().len())),
         });
         Some(())
     }
+}
+
+fn position(file: FileId, location: serde_saphyr::Location) -> Span {
+    file.at(location.span().byte_offset().unwrap_or(0) as usize)
 }

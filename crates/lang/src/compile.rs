@@ -1,6 +1,6 @@
 //! Compiles an entry, then each workflow that a subbot names, each once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::{
     Diagnostic, Home, Plan, Source, Unsupported,
@@ -11,7 +11,7 @@ use crate::{
     plan::{PLAN_FORMAT, Workflow, WorkflowId},
     program,
     report::Report,
-    text::{FileId, Text},
+    text::{FileId, Span, Text},
 };
 
 #[derive(Clone, Debug)]
@@ -62,6 +62,7 @@ pub fn compile(source: &mut dyn Source, entry: &str) -> Compilation {
 pub struct Collection<'a> {
     pub source: &'a mut dyn Source,
     pub unsupported: Vec<Unsupported>,
+    pub noted: HashSet<(&'static str, Span)>,
     /// The keys of each subbot's `with`, to check once its workflow is compiled.
     pub passed_vars: Vec<(WorkflowId, Text)>,
     pub patterns: usize,
@@ -74,6 +75,7 @@ impl<'a> Collection<'a> {
         Self {
             source,
             unsupported: Vec::new(),
+            noted: HashSet::new(),
             passed_vars: Vec::new(),
             patterns: 0,
             ids: HashMap::new(),

@@ -88,15 +88,6 @@ impl Files {
         self.line_starts(span.file).partition_point(|&start| start <= span.offset) as u32
     }
 
-    /// The position at a line and a column, both from 1.
-    pub fn position(&self, id: FileId, line: usize, column: usize) -> Span {
-        let starts = self.line_starts(id);
-        let start = starts[line.clamp(1, starts.len()) - 1] as usize;
-        let text = self.text(id);
-        let before = text[start..].chars().take(column.saturating_sub(1));
-        id.at(start + before.map(char::len_utf8).sum::<usize>())
-    }
-
     /// The column, from 1, and the line's text around it.
     pub fn excerpt(&self, span: Span) -> (u32, String) {
         let text = self.text(span.file);

@@ -15,12 +15,19 @@ pub const INCLUDE_BYTES_MAX: usize = 256 << 10;
 /// Included files including files.
 pub const INCLUDE_DEPTH_MAX: usize = 8;
 
-/// All text of one compilation, counted each time an import, include, group or parameter repeats
-/// it. Twice what a collection can hold, so only repetition reaches it.
+/// All text of one compilation, counted each time an import, include, group or parameter repeats it.
+/// Groups, expressions and references count extra, for the memory that they take. It is twice what a
+/// collection can hold.
 pub const EXPANDED_BYTES_MAX: usize = 64 << 20;
 
 /// Nodes of one workflow after its groups are expanded, far above any generated bot.
 pub const NODES_MAX: usize = 200_000;
+
+/// Edges likewise.
+pub const EDGES_MAX: usize = 500_000;
+
+/// A name is hashed and copied wherever it is used.
+pub const NAME_BYTES_MAX: usize = 256;
 
 /// Edges followed while finding the bodies of one workflow's loops and branches. Only thousands of
 /// them that overlap reach it.

@@ -18,8 +18,10 @@ pub struct Program {
     pub declarations: Vec<Declaration>,
     /// The imported files, in the order of reading.
     pub fragments: Vec<FileId>,
-    /// Something was not read, so a name that seems undeclared may not be.
-    pub damaged: bool,
+    /// A file was not read, so any name may be declared there.
+    pub lacks_files: bool,
+    /// The words of the lines that did not parse.
+    pub skipped: HashSet<String>,
 }
 
 pub fn load(main: FileId, home: &Home, source: &mut dyn Source, report: &mut Report) -> Program {
@@ -51,11 +53,11 @@ struct Loader<'a> {
 impl Loader<'_> {
     fn file(&mut self, id: FileId) {
         if !self.report.spend(self.report.files.text(id).len(), id.at(0)) {
-            self.program.damaged = true;
+            self.program.lacks_files = true;
             return;
         }
         let file = syntax::parse(id, self.report);
-        self.program.damaged |= file.damaged;
+        self.program.skipped.extend(file.skipped);
         self.open.push(id);
         for import in &file.imports {
             match self.fragment(import) {
@@ -64,7 +66,7 @@ impl Loader<'_> {
                     self.file(fragment);
                 }
                 Some(_) => {}
-                None => self.program.damaged = true,
+                None => self.program.lacks_files = true,
             }
         }
         self.open.pop();

@@ -116,7 +116,7 @@ impl Report {
             self.expanded_bytes = self.expanded_bytes.saturating_add(bytes);
             if self.is_spent() {
                 let message = format_args!(
-                    "imports, includes and groups expand to over {EXPANDED_BYTES_MAX} bytes"
+                    "the bot, with its imports, includes and groups, expands to over {EXPANDED_BYTES_MAX} bytes"
                 );
                 self.add(Code::LimitExceeded, span, message);
             }

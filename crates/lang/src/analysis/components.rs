@@ -69,6 +69,10 @@ impl Components {
         self.of(edge.from) == self.of(edge.to)
     }
 
+    pub fn descendants(&self, node: NodeId) -> usize {
+        self.subtree[node.index()].len()
+    }
+
     /// Whether the search went through `ancestor` to `node`. From the entry, that is reachability.
     pub fn descends(&self, node: NodeId, ancestor: NodeId) -> bool {
         self.subtree[ancestor.index()].contains(&self.subtree[node.index()].start)

@@ -1,9 +1,12 @@
 //! Finds where each fan-out's branches meet, what they run, and which of them can write.
 
+use std::cell::Cell;
+
 use serde_json::Value;
 
 use super::{
-    Places, node_ids,
+    Places,
+    components::Components,
     walk::{Direction, Walker},
 };
 use crate::{
@@ -15,20 +18,38 @@ use crate::{
 const READING_TOOLS: &[&str] =
     &["read_file", "list_files", "search_codebase", "tree", "git_diff", "git_status"];
 
+/// Whether a node can collect branches.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Join {
+    No,
+    /// It has `await`, or ordinary edges from several nodes.
+    Free,
+    /// It collects a fan-out, and nothing else leads to it.
+    Taken,
+}
+
 pub fn describe(
     workflow: &mut Workflow,
+    forward: &Components,
     walker: &mut Walker,
     places: &Places,
     report: &mut Report,
 ) {
-    let joins: Vec<_> = workflow.nodes.iter().map(|node| is_join(workflow, node)).collect();
-    for id in node_ids(workflow) {
+    let mut joins: Vec<_> = workflow.nodes.iter().map(|node| join(workflow, node)).collect();
+    // Later routers first, so that one in a branch takes its collector before the outer one looks.
+    for &id in &forward.order {
         let NodeKind::Router(router) = &workflow[id].kind else { continue };
         if router.fan_out().is_none() {
             continue;
         }
         let collector = collector(workflow, id, &joins, walker);
         let found = branches(workflow, id, collector, walker);
+        if let Some(collector) = collector.filter(|&node| node != NodeId::DONE) {
+            let is_own = |from| from == id || found.members.binary_search(&from).is_ok();
+            if sources(workflow, &workflow[collector]).all(is_own) {
+                joins[collector.index()] = Join::Taken;
+            }
+        }
         let writers = found.branches.iter().filter(|branch| branch.mutates).count();
         let in_sequence = workflow.budget.max_parallel_branches == Some(1);
         let hazard = match router {
@@ -57,33 +78,51 @@ fn is_terminal(node: &Node) -> bool {
     matches!(node.kind, NodeKind::Done | NodeKind::Fail(_))
 }
 
-/// It has `await`, or ordinary edges from several nodes.
-fn is_join(workflow: &Workflow, node: &Node) -> bool {
+/// Where the node's ordinary edges come from.
+fn sources(workflow: &Workflow, node: &Node) -> impl Iterator<Item = NodeId> {
     let edges = node.incoming.iter().map(|&edge| &workflow[edge]);
-    let mut sources = edges.filter(|edge| edge.repeat.is_none()).map(|edge| edge.from);
-    node.awaits.is_some() || sources.next().is_some_and(|first| sources.any(|other| other != first))
+    edges.filter(|edge| edge.repeat.is_none()).map(|edge| edge.from)
 }
 
-/// The first join from any target. A failure ends only its branch, so it collects nothing, and
-/// `done` collects only when nothing else does.
+fn join(workflow: &Workflow, node: &Node) -> Join {
+    let mut sources = sources(workflow, node);
+    let merges = sources.next().is_some_and(|first| sources.any(|other| other != first));
+    if merges || node.awaits.is_some() { Join::Free } else { Join::No }
+}
+
+/// The first join from any target. Failing that, an inner fan-out's collector is shared; failing
+/// that, `done` collects. A failure ends only its branch, so it collects nothing.
 fn collector(
     workflow: &Workflow,
     router: NodeId,
-    joins: &[bool],
+    joins: &[Join],
     walker: &mut Walker,
 ) -> Option<NodeId> {
-    let collects = |node: NodeId| joins[node.index()] && !is_terminal(&workflow[node]);
     let follows = |edge: &Edge| edge.repeat.is_none() && edge.to != router;
-    let mut reaches_done = false;
+    let (mut shared, mut reaches_done) = (None, false);
     for edge in workflow[router].outgoing.iter().map(|&edge| &workflow[edge]) {
+        let inner = Cell::new(None);
+        let collects = |id: NodeId| match joins[id.index()] {
+            Join::No => false,
+            Join::Taken => {
+                inner.set(inner.get().or(Some(id)));
+                false
+            }
+            // Past an inner collector, a lone branch's paths may merge for reasons of their own.
+            Join::Free if inner.get().is_some() && workflow[router].outgoing.len() == 1 => {
+                workflow[id].awaits.is_some()
+            }
+            Join::Free => !is_terminal(&workflow[id]),
+        };
         let start = (edge.to != router).then_some(edge.to);
         let met = walker.search(workflow, start, Direction::Forward, follows, collects);
         if let Some(&last) = met.last().filter(|&&last| collects(last)) {
             return Some(last);
         }
+        shared = shared.or(inner.get());
         reaches_done |= walker.met(NodeId::DONE);
     }
-    (reaches_done && joins[NodeId::DONE.index()]).then_some(NodeId::DONE)
+    shared.or((reaches_done && joins[NodeId::DONE.index()] == Join::Free).then_some(NodeId::DONE))
 }
 
 fn branches(

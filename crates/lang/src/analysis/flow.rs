@@ -9,14 +9,13 @@ use crate::{
     report::Report,
 };
 
-pub fn check(workflow: &Workflow, places: &Places, report: &mut Report) {
+pub fn check_paths(workflow: &Workflow, places: &Places, report: &mut Report) {
     let components = Components::new(workflow, |_| true);
     let is_reached = |node| components.descends(node, workflow.entry);
     for node in node_ids(workflow).filter(|&node| node > NodeId::FAIL && !is_reached(node)) {
         let message = format_args!("no path from the entry reaches `{}`", workflow[node].name);
         report.add(Code::Unreachable, places.nodes[node.index()], message);
     }
-    check_cycles(workflow, places, report);
     let readings = places.readings.iter().filter(|r| is_reached(r.node) && is_reached(r.reader));
     for Reading { node, reader, span } in too_early(workflow, &components, readings) {
         let (node, reader) = (&workflow[node].name, &workflow[reader].name);
@@ -29,7 +28,7 @@ pub fn check(workflow: &Workflow, places: &Places, report: &mut Report) {
 }
 
 /// A cycle through an end of some loop's edge is common in existing bots, so it is only a warning.
-fn check_cycles(workflow: &Workflow, places: &Places, report: &mut Report) {
+pub fn check_cycles(workflow: &Workflow, places: &Places, report: &mut Report) {
     let mut on_loop = vec![false; workflow.nodes.len()];
     for edge in workflow.edges.iter().filter(|edge| edge.repeat.is_some()) {
         (on_loop[edge.from.index()], on_loop[edge.to.index()]) = (true, true);
@@ -71,13 +70,24 @@ fn too_early<'a>(
     for edge in workflow.edges.iter().filter(|edge| components.closes_cycle(edge)) {
         is_cyclic[components.of(edge.to)] = true;
     }
-    // The order of the components and the search tree settle nearly all of them at once.
+    // For each component, the node beyond it that has the most descendants in the search.
+    let mut widest: Vec<Option<NodeId>> = vec![None; workflow.nodes.len()];
+    for &node in &components.order {
+        for to in workflow[node].outgoing.iter().map(|&edge| workflow[edge].to) {
+            let known = [Some(to), widest[components.of(to)], widest[components.of(node)]];
+            widest[components.of(node)] =
+                known.into_iter().flatten().max_by_key(|&node| components.descendants(node));
+        }
+    }
+    // With the order of the components, those descendants settle nearly all readings at once.
     let (mut early, mut open) = (Vec::new(), Vec::new());
     for &reading in readings {
         let (from, to) = (components.of(reading.node), components.of(reading.reader));
         if from < to || from == to && !is_cyclic[from] {
             early.push(reading);
-        } else if from > to && !components.descends(reading.reader, reading.node) {
+        } else if from > to
+            && !widest[from].is_some_and(|node| components.descends(reading.reader, node))
+        {
             open.push((from, to, reading));
         }
     }

@@ -17,7 +17,8 @@ struct Ends {
     targets: BTreeSet<NodeId>,
 }
 
-pub fn mark_resets(workflow: &mut Workflow, walker: &mut Walker) {
+/// `components` are those of the ordinary edges.
+pub fn mark_resets(workflow: &mut Workflow, components: &Components, walker: &mut Walker) {
     let mut loops: BTreeMap<Repeat, Ends> = BTreeMap::new();
     for edge in &workflow.edges {
         if let Some(repeat) = edge.repeat {
@@ -26,16 +27,13 @@ pub fn mark_resets(workflow: &mut Workflow, walker: &mut Walker) {
             ends.targets.insert(edge.to);
         }
     }
-    if loops.is_empty() {
-        return;
-    }
-    let components = Components::new(workflow, |edge| edge.repeat.is_none());
     for (repeat, ends) in loops {
         if walker.is_spent() {
             return;
         }
-        let body = body(workflow, &ends, &components, walker);
+        let body = body(workflow, &ends, components, walker);
         for target in ends.targets {
+            walker.spend(workflow[target].incoming.len());
             for id in workflow[target].incoming.clone() {
                 let edge = &mut workflow.edges[id.index()];
                 if edge.repeat.is_none() && !body.contains(&edge.from) {

@@ -9,6 +9,8 @@ mod loops;
 mod routing;
 mod walk;
 
+use std::collections::HashSet;
+
 use crate::{
     code::Code,
     limits::ANALYSIS_STEPS_MAX,
@@ -23,6 +25,8 @@ pub struct Places {
     pub nodes: Vec<Span>,
     pub edges: Vec<Span>,
     pub readings: Vec<Reading>,
+    /// The sources, where known, of edges that an error kept out of the graph.
+    pub lost_edges: HashSet<Option<NodeId>>,
 }
 
 /// A reference to the output of `node`, read before `reader` runs.
@@ -35,10 +39,15 @@ pub struct Reading {
 
 pub fn run(workflow: &mut Workflow, places: &Places, report: &mut Report) {
     routing::check(workflow, places, report);
-    flow::check(workflow, places, report);
+    flow::check_cycles(workflow, places, report);
+    if !places.lost_edges.is_empty() {
+        return;
+    }
+    flow::check_paths(workflow, places, report);
     let mut walker = walk::Walker::new(workflow);
-    loops::mark_resets(workflow, &mut walker);
-    fan_out::describe(workflow, &mut walker, places, report);
+    let forward = components::Components::new(workflow, |edge| edge.repeat.is_none());
+    loops::mark_resets(workflow, &forward, &mut walker);
+    fan_out::describe(workflow, &forward, &mut walker, places, report);
     if walker.is_spent() {
         let message = format_args!(
             "loops and branches overlap so much that finding them takes over {ANALYSIS_STEPS_MAX} steps"

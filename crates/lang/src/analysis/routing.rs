@@ -10,13 +10,14 @@ use crate::{
 };
 
 pub fn check(workflow: &Workflow, places: &Places, report: &mut Report) {
-    for id in node_ids(workflow) {
+    for id in node_ids(workflow).filter(|&id| !places.lost_edges.contains(&Some(id))) {
         let node = &workflow[id];
         match &node.kind {
             NodeKind::Done | NodeKind::Fail(_) => {}
             NodeKind::Router(router) if !matches!(router, Router::Condition) => {
                 check_router(workflow, id, router, places, report);
             }
+            _ if node.outgoing.is_empty() && !places.lost_edges.is_empty() => {}
             _ if node.outgoing.is_empty() => {
                 let message = format_args!("no edge leaves `{}`, so a run fails there", node.name);
                 report.add(Code::DeadEnd, places.nodes[id.index()], message);

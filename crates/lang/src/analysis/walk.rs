@@ -27,6 +27,10 @@ impl Walker {
         self.steps > ANALYSIS_STEPS_MAX
     }
 
+    pub fn spend(&mut self, steps: usize) {
+        self.steps += steps;
+    }
+
     /// Whether the last search met the node.
     pub fn met(&self, node: NodeId) -> bool {
         self.met_in[node.index()] == self.search
@@ -54,7 +58,7 @@ impl Walker {
                 Direction::Forward => &workflow[node].outgoing,
                 Direction::Backward => &workflow[node].incoming,
             };
-            self.steps += 1 + edges.len();
+            self.spend(1 + edges.len());
             for edge in edges.iter().map(|&edge| &workflow[edge]).filter(|edge| follows(edge)) {
                 self.meet(if edge.from == node { edge.to } else { edge.from }, &mut met);
             }

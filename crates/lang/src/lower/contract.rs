@@ -18,7 +18,7 @@ impl<'a> Lowering<'a, '_> {
         }
         for declaration in self.declarations(Kind::Contract) {
             let binds = named.is_some_and(|name| name.text == declaration.name.text);
-            self.contract(declaration, binds && !self.damaged);
+            self.contract(declaration, binds && self.is_intact());
         }
     }
 

@@ -231,13 +231,24 @@ impl<'a> Lowering<'a, '_> {
         }))
     }
 
+    /// A var's type and constraints, to check a preset's value against.
+    fn rules_of(&mut self, name: &str) -> Option<Var> {
+        let Var { ty, choices, matching, .. } = self.workflow.vars.get(name)?;
+        let mut rules = Var { ty: *ty, default: None, choices: Vec::new(), matching: None };
+        let mut texts = choices.iter().chain(matching);
+        if texts.all(|text| self.report.spend(text.len() + 1, self.unit.file.at(0))) {
+            (rules.choices, rules.matching) = (choices.clone(), matching.clone());
+        }
+        Some(rules)
+    }
+
     pub(super) fn presets(&mut self) {
         for entry in self.merged(Kind::Presets) {
             super::properties::json(entry, shapes::Shape::Entries, self.report);
             let mut vars = BTreeMap::new();
             for item in entry.block().iter().filter(|item| !matches!(item.value, Value::Broken)) {
                 let name = item.name();
-                let Some(var) = self.workflow.vars.get(name).cloned() else {
+                let Some(var) = self.rules_of(name) else {
                     self.unknown(Code::UnknownVar, What::Var, name, item.key.span);
                     continue;
                 };
@@ -249,12 +260,12 @@ impl<'a> Lowering<'a, '_> {
         // A bundle's presets are written for its `main.bot`, and offered to its other workflows.
         let is_main = self.workflow.path == format!("{}/main.bot", self.workflow.bundle_dir);
         for file in &self.unit.bundle.presets {
-            let (mut vars, span) = (BTreeMap::new(), file.file.at(0));
-            if !self.report.spend(self.report.files.text(file.file).len(), span) {
+            let mut vars = BTreeMap::new();
+            if !self.report.spend(self.report.files.text(file.file).len(), file.body.span) {
                 return;
             }
-            for (name, value) in &file.vars {
-                let Some(var) = self.workflow.vars.get(name).cloned() else {
+            for &(ref name, ref value, span) in &file.vars {
+                let Some(var) = self.rules_of(name) else {
                     if is_main {
                         self.unknown(Code::UndeclaredVar, What::Var, name, span);
                     }

@@ -46,20 +46,25 @@ impl<'a> Lowering<'a, '_> {
         self.instance = None;
     }
 
-    /// False if an edge had to be left out, or lost its guard.
-    pub(super) fn edges(&mut self, edges: &'a [Placed<'a, syntax::Edge>]) -> bool {
-        let (mut caps, mut complete) = (WrittenCaps::new(), true);
-        for edge in edges {
-            self.instance = edge.instance;
-            complete &= self.edge(&edge.item, &mut caps).is_some();
+    pub(super) fn edges(&mut self, edges: &'a [Placed<'a, syntax::Edge>]) {
+        let mut caps = WrittenCaps::new();
+        for Placed { item, instance } in edges {
+            self.instance = *instance;
+            let (from, to) = (self.node_named(&item.from), self.node_named(&item.to));
+            if from.zip(to).and_then(|ends| self.edge(item, ends, &mut caps)).is_none() {
+                self.places.lost_edges.insert(from);
+            }
         }
         self.instance = None;
-        complete
     }
 
-    fn edge(&mut self, written: &'a syntax::Edge, caps: &mut WrittenCaps<'a>) -> Option<()> {
-        let ends = (self.node_named(&written.from), self.node_named(&written.to));
-        let (from, to) = (ends.0?, ends.1?);
+    /// `None` if the edge had to be left out, or lost its guard.
+    fn edge(
+        &mut self,
+        written: &'a syntax::Edge,
+        (from, to): (NodeId, NodeId),
+        caps: &mut WrittenCaps<'a>,
+    ) -> Option<()> {
         if matches!(self.workflow[from].kind, NodeKind::Done | NodeKind::Fail(_)) {
             let message =
                 format_args!("no edge leaves `{}`, which ends the run", written.from.text);
@@ -94,7 +99,8 @@ impl<'a> Lowering<'a, '_> {
         };
         let field = name.as_str();
         let schema = self.workflow[from].output.as_deref();
-        if let Some(schema) = schema.filter(|_| !field.starts_with('_') && !self.damaged) {
+        if let Some(schema) = schema.filter(|_| !field.starts_with('_') && !self.may_be_lost(field))
+        {
             let fields = &self.fields[schema];
             match fields.get(field) {
                 Some(Type::Bool) => {}

@@ -40,15 +40,13 @@ impl Feature {
 
 impl<'a> Lowering<'a, '_> {
     pub(super) fn note(&mut self, Feature(name, effect, message): Feature, span: Span) {
-        if self.features.insert(name) {
+        // Workflows that share a bundle or a fragment meet the same line.
+        if self.features.insert(name) && self.collection.noted.insert((name, span)) {
             let files = &self.report.files;
             let (file, line) = (files.path(span.file).to_string(), files.line(span));
             let noted =
                 Unsupported { name: name.into(), effect, file, line, message: message.into() };
-            // Workflows that share a bundle or a fragment meet the same line.
-            if !self.collection.unsupported.contains(&noted) {
-                self.collection.unsupported.push(noted);
-            }
+            self.collection.unsupported.push(noted);
         }
     }
 

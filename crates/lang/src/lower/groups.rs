@@ -3,21 +3,27 @@
 use std::{
     borrow::Cow,
     collections::{HashMap, HashSet},
+    ops::Range,
 };
 
 use super::{properties, shapes::Shape};
 use crate::{
     code::Code,
-    limits::NODES_MAX,
+    limits::{EDGES_MAX, NODES_MAX},
     report::Report,
     syntax::{Bound, Declaration, Detail, Edge, Entry, Guard, Kind, Value, template::markers},
     text::{Span, Text},
 };
 
+/// A copy of a group takes several times the memory of its text.
+const COPY_WEIGHT: usize = 4;
+
 /// One use of a group.
 pub struct Instance<'a> {
     pub name: &'a str,
     parameters: HashMap<&'a str, &'a Text>,
+    /// Where the `use` writes the parameters' values.
+    bindings: Range<Span>,
 }
 
 /// A node or an edge, and the index of the instance that it is a copy for.
@@ -43,6 +49,7 @@ pub fn expand<'a>(
 ) -> Expansion<'a> {
     let groups = declarations.iter().filter(|declaration| declaration.kind == Kind::Group);
     let groups: HashMap<_, _> = groups.map(|group| (group.name.as_str(), group)).collect();
+    let own = workflow.map_or(&[][..], |workflow| &workflow.edges);
     let mut expansion = Expansion::default();
     for declaration in declarations {
         if let Kind::Node(_) = declaration.kind {
@@ -56,14 +63,18 @@ pub fn expand<'a>(
             let copied = groups.get(name).and_then(|g| expansion.copy(g, declaration, report));
             expansion.damaged |= copied.is_none();
         }
-        if expansion.nodes.len() > NODES_MAX {
-            let message = format_args!("the workflow has over {NODES_MAX} nodes");
+        let edges = expansion.edges.len() + own.len();
+        if expansion.nodes.len() > NODES_MAX || edges > EDGES_MAX {
+            let message =
+                format_args!("the workflow has over {NODES_MAX} nodes or {EDGES_MAX} edges");
             report.add(Code::LimitExceeded, declaration.name.span, message);
             return Expansion { damaged: true, ..Expansion::default() };
         }
     }
-    let own = workflow.iter().flat_map(|workflow| &workflow.edges);
-    expansion.edges.extend(own.map(|edge| Placed { item: Cow::Borrowed(edge), instance: None }));
+
+    expansion
+        .edges
+        .extend(own.iter().map(|edge| Placed { item: Cow::Borrowed(edge), instance: None }));
     expansion
 }
 
@@ -78,7 +89,7 @@ impl<'a> Expansion<'a> {
             return None;
         };
         let prefixes = usage.name.text.len() * (members.len() + group.edges.len());
-        report.spend(source_bytes + prefixes, usage.name.span).then_some(())?;
+        report.spend(source_bytes * COPY_WEIGHT + prefixes, usage.name.span).then_some(())?;
         let instance = Instance::bind(parameters, usage, report)?;
         let index = Some(self.instances.len());
         for mut member in members.iter().cloned() {
@@ -114,7 +125,14 @@ impl<'a> Instance<'a> {
             report.add_hinted(Code::MissingProperty, usage.name.span, message, hint);
             return None;
         }
-        Some(Self { name: usage.name.as_str(), parameters })
+        let end = parameters.values().map(|value| value.span_at(value.text.len())).max();
+        let bindings = usage.name.span..end.unwrap_or(usage.name.span);
+        Some(Self { name: usage.name.as_str(), parameters, bindings })
+    }
+
+    /// Whether the text at `span` came in through a parameter, and so names what its `use` can see.
+    pub fn is_argument(&self, span: Span) -> bool {
+        self.bindings.contains(&span)
     }
 
     /// Replaces each `{{params.NAME}}` of a bound name.
@@ -124,7 +142,7 @@ impl<'a> Instance<'a> {
             let Some(value) = marker.parameter().and_then(|name| self.parameters.get(name)) else {
                 continue;
             };
-            let span: Span = text.span_at(marker.range.start);
+            let span = text.span_at(marker.range.start);
             filled.append(text, copied..marker.range.start);
             if report.spend(value.text.len(), span) {
                 filled.append(value, 0..value.text.len());

@@ -53,8 +53,8 @@ struct Lowering<'a, 's> {
     report: &'a mut Report,
     workflow: Workflow,
     places: Places,
-    /// Something was not read, so a name that seems undeclared may not be.
-    damaged: bool,
+    /// A file or a group was left out, so any name may be declared there.
+    lacks_parts: bool,
     instances: &'a [Instance<'a>],
     /// The instance whose node or edge is being lowered: its own names come first.
     instance: Option<usize>,
@@ -78,7 +78,7 @@ pub fn workflow(unit: Unit, collection: &mut Collection, report: &mut Report) ->
     for extra in workflows {
         report.add(Code::WorkflowCount, extra.name.span, "the file declares a second workflow");
     }
-    if main.is_none() && !unit.program.damaged {
+    if main.is_none() && !unit.program.lacks_files && unit.program.skipped.is_empty() {
         report.add(Code::WorkflowCount, unit.file.at(0), "the file declares no workflow");
     }
     let expansion = groups::expand(declarations, main, report);
@@ -88,7 +88,7 @@ pub fn workflow(unit: Unit, collection: &mut Collection, report: &mut Report) ->
         collection,
         report,
         places: Places::default(),
-        damaged: unit.program.damaged || expansion.damaged,
+        lacks_parts: unit.program.lacks_files || expansion.damaged,
         instances: &expansion.instances,
         instance: None,
         declared: HashSet::new(),
@@ -149,7 +149,7 @@ impl<'a> Lowering<'a, '_> {
         });
         self.workflow.entry = entry.unwrap_or(NodeId::DONE);
         self.nodes(nodes);
-        let connected = self.edges(&expansion.edges);
+        self.edges(&expansion.edges);
         self.presets();
         self.services();
         self.contracts(properties.text("contract"));
@@ -157,12 +157,25 @@ impl<'a> Lowering<'a, '_> {
         self.note_bundle_features();
         self.check_execution(&properties);
         self.workflow.settings.extend(properties.into_settings());
+        let start = self.unit.file.at(0);
+        if !self.report.spend(self.unit.bundle.listing_bytes, start) {
+            return;
+        }
         self.workflow.skills = self.unit.bundle.skills.clone();
         self.workflow.hash = self.hash();
         // Findings about a graph with holes would only repeat the errors that made the holes.
-        if entry.is_some() && connected && !self.damaged && !self.report.is_spent() {
+        if self.is_intact() && entry.is_some() {
             analysis::run(&mut self.workflow, &self.places, self.report);
         }
+    }
+
+    fn is_intact(&self) -> bool {
+        !self.lacks_parts && self.unit.program.skipped.is_empty()
+    }
+
+    /// Whether a name that seems undeclared may be in what could not be read.
+    fn may_be_lost(&self, name: &str) -> bool {
+        self.lacks_parts || name.split('.').any(|word| self.unit.program.skipped.contains(word))
     }
 
     fn declare_names(&mut self) {
@@ -200,7 +213,7 @@ impl<'a> Lowering<'a, '_> {
         name: &str,
         owner: &Declaration,
     ) -> Option<&'a Text> {
-        if properties.written(name).is_none() {
+        if properties.written(name).is_none() && !self.unit.program.skipped.contains(name) {
             self.missing(owner, format_args!("`{name}`"));
         }
         properties.text(name)
@@ -213,7 +226,7 @@ impl<'a> Lowering<'a, '_> {
 
     /// Reports that no `what` has this name, unless it may be among what was not read.
     fn unknown(&mut self, code: Code, what: What, name: &str, span: Span) {
-        if self.damaged {
+        if self.may_be_lost(name) {
             return;
         }
         let workflow = &self.workflow;

@@ -298,16 +298,24 @@ impl<'a> Lowering<'a, '_> {
             self.report.add_hinted(Code::BadPath, span, message, &hint);
             return None;
         }
-        let parent = self.report.files.path(span.file);
-        let (code, why) = match resolve(directory_of(&parent), written) {
-            Err(rule) => (Code::BadPath, rule.into()),
-            Ok(path) => match self.collection.open(&path, self.report) {
-                Ok(child) => return Some(child),
-                Err(error) => (error.code(), format!("`{path}`: {error}")),
-            },
+        let mut opened = self.open_child(&self.report.files.path(span.file), written);
+        // A fragment may also write the path as its main file would.
+        if span.file != self.unit.file && matches!(opened, Err((Code::MissingFile, _))) {
+            opened = self.open_child(&self.report.files.path(self.unit.file), written).or(opened);
+        }
+        let (code, why) = match opened {
+            Ok(child) => return Some(child),
+            Err(refusal) => refusal,
         };
         self.report.add(code, span, format_args!("cannot read the subbot `{written}`: {why}"));
         None
+    }
+
+    fn open_child(&mut self, parent: &str, written: &str) -> Result<WorkflowId, (Code, String)> {
+        let path =
+            resolve(directory_of(parent), written).map_err(|rule| (Code::BadPath, rule.into()))?;
+        let opened = self.collection.open(&path, self.report);
+        opened.map_err(|error| (error.code(), format!("`{path}`: {error}")))
     }
 }
 

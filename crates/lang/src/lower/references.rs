@@ -23,6 +23,10 @@ const ATTACHMENT_MEMBERS: &str = "path url mime size sha256";
 const RUN_MEMBERS: &str = "id elapsed_seconds cost_usd tokens iterations max_duration_seconds \
     max_cost_usd max_tokens max_iterations tree_noise";
 
+/// What is spent for the memory of a reference in a template, and of each byte of an expression.
+const SLOT_BYTES: usize = 32;
+const EXPRESSION_WEIGHT: usize = 4;
+
 /// When a reference is read.
 #[derive(Clone, Copy)]
 pub enum Site {
@@ -63,6 +67,7 @@ impl<'a> Lowering<'a, '_> {
 
     pub(super) fn parse_template(&mut self, text: &Text, mentions: &mut Vec<Mention>) -> Template {
         build_template(text, |marker, span| {
+            self.report.spend(SLOT_BYTES, span).then_some(())?;
             let segments = self.well_formed(marker, span)?;
             if let ["params", name, ..] = segments[..] {
                 self.unknown(Code::UnknownName, What::Other("group parameter"), name, span);
@@ -72,8 +77,11 @@ impl<'a> Lowering<'a, '_> {
         })
     }
 
-    pub(super) fn lenient_template(&self, text: &Text) -> Template {
-        build_template(text, |marker, _| self.resolve(&segments(marker).ok()?).ok())
+    pub(super) fn lenient_template(&mut self, text: &Text) -> Template {
+        build_template(text, |marker, span| {
+            self.report.spend(SLOT_BYTES, span).then_some(())?;
+            self.resolve(&segments(marker).ok()?).ok()
+        })
     }
 
     pub(super) fn check_template_syntax(&mut self, text: &Text) {
@@ -89,6 +97,7 @@ impl<'a> Lowering<'a, '_> {
 
     /// `None` if it does not parse.
     pub(super) fn expression(&mut self, text: &Text, site: Site) -> Option<Expr> {
+        self.report.spend(text.text.len() * EXPRESSION_WEIGHT, text.span).then_some(())?;
         let mut mentions = Vec::new();
         let parsed = expr::parse(text.as_str(), &mut |segments, offset| {
             let span = text.span_at(offset);
@@ -112,7 +121,11 @@ impl<'a> Lowering<'a, '_> {
         span: Span,
         mentions: &mut Vec<Mention>,
     ) -> Reference {
-        let resolved = self.resolve(segments).unwrap_or_else(|(code, what, name)| {
+        let instance = self.instance;
+        self.instance = instance.filter(|&index| !self.instances[index].is_argument(span));
+        let resolved = self.resolve(segments);
+        self.instance = instance;
+        let resolved = resolved.unwrap_or_else(|(code, what, name)| {
             self.unknown(code, what, name, span);
             reference(Root::Missing, &[])
         });
@@ -121,12 +134,13 @@ impl<'a> Lowering<'a, '_> {
             (Root::Output(node), field) => {
                 mentions.push(Mention::Output(node, span));
                 let schema = self.workflow[node].output.clone();
-                let code = match field.map(String::as_str) {
-                    Some("history") => Code::AlwaysMissing,
-                    _ => Code::UnknownField,
-                };
-                if let Some((schema, field)) = schema.zip(field) {
-                    self.check_field(&schema, field, code, span);
+                let Some((schema, field)) = schema.zip(field) else { return resolved };
+                if field == "history" && !self.fields[schema.as_str()].contains_key("history") {
+                    let message = "a run keeps only a node's latest output, and no `history`";
+                    let hint = "carry what a later pass needs in the loop edge's `with`";
+                    self.report.add_hinted(Code::AlwaysMissing, span, message, hint);
+                } else {
+                    self.check_field(&schema, field, Code::UnknownField, span);
                 }
             }
             _ => {}
@@ -210,7 +224,7 @@ impl<'a> Lowering<'a, '_> {
     /// Fields that start with `_` are the engine's, and no schema declares them.
     fn check_field(&mut self, schema: &str, field: &str, code: Code, span: Span) {
         let fields = &self.fields[schema];
-        if !field.starts_with('_') && !fields.contains_key(field) && !self.damaged {
+        if !field.starts_with('_') && !fields.contains_key(field) && !self.may_be_lost(field) {
             let message = format_args!("schema `{schema}` has no field `{field}`");
             self.report.add_unknown(code, span, message, field, fields.keys());
         }

@@ -51,7 +51,11 @@ impl<'a> Lowering<'a, '_> {
 
     fn action(&mut self, id: NodeId, owner: &Declaration, tool: &mut Properties<'a>) -> Action {
         if tool.written("command").is_some() {
-            self.exclude(tool, "script action language", "does not go with `command`");
+            self.exclude(tool, "script action", "does not go with `command`");
+            if let Some(language) = tool.entry("language") {
+                let message = "`language` applies only to a `script`; bash runs a `command`";
+                self.report.add(Code::NoEffect, language.key.span, message);
+            }
         } else if tool.written("script").is_some() {
             self.exclude(tool, "action", "does not go with `script`");
         } else if tool.written("action").is_none() {

@@ -97,10 +97,23 @@ impl Var {
 }
 
 /// The size of a compiled `matching` pattern, which bounds the time to build it.
-const PATTERN_BYTES_MAX: usize = 4 << 20;
+const PATTERN_BYTES_MAX: usize = 2 << 20;
 
+/// The language's patterns are RE2's, whose `\d`, `\s` and `\w` are ASCII.
 pub(crate) fn compile_pattern(pattern: &str) -> Result<regex::Regex, regex::Error> {
-    regex::RegexBuilder::new(pattern).size_limit(PATTERN_BYTES_MAX).nest_limit(64).build()
+    let (mut ascii, mut chars) = (String::new(), pattern.chars());
+    while let Some(c) = chars.next() {
+        match if c == '\\' { chars.next() } else { None } {
+            Some('d') => ascii += "[[:digit:]]",
+            Some('D') => ascii += "[[:^digit:]]",
+            Some('s') => ascii += "[[:space:]]",
+            Some('S') => ascii += "[[:^space:]]",
+            Some('w') => ascii += "[[:word:]]",
+            Some('W') => ascii += "[[:^word:]]",
+            escaped => ascii.extend([c].into_iter().chain(escaped)),
+        }
+    }
+    regex::RegexBuilder::new(&ascii).size_limit(PATTERN_BYTES_MAX).nest_limit(64).build()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use crate::{
     code::Code,
-    limits::NESTING_MAX,
+    limits::{NAME_BYTES_MAX, NESTING_MAX},
     report::Report,
     text::{FileId, Span, Text, is_name_part, is_name_start, leading},
 };
@@ -24,7 +24,7 @@ pub(super) struct Parser<'a> {
     pub depth: usize,
     pub profile_2: bool,
     pub decodes_escapes: bool,
-    pub damaged: bool,
+    pub skipped: Vec<String>,
 }
 
 impl<'a> Parser<'a> {
@@ -87,7 +87,12 @@ impl<'a> Parser<'a> {
         if !self.peek().is_some_and(is_name_start) {
             return self.expected(what);
         }
-        Ok(self.take(leading(self.rest(), is_name_part).len()))
+        let name = self.take(leading(self.rest(), is_name_part).len());
+        if name.text.len() > NAME_BYTES_MAX {
+            let message = format_args!("the name is over {NAME_BYTES_MAX} bytes long");
+            return self.fail(Code::LimitExceeded, name.span, message);
+        }
+        Ok(name)
     }
 
     /// A name, or several joined by dots.
@@ -146,8 +151,9 @@ impl<'a> Parser<'a> {
             Ok(())
         });
         if parsed.is_err() {
-            self.damaged = true;
+            let start = self.at;
             self.skip_deeper(parent);
+            self.note_skipped(start);
         }
     }
 
@@ -169,9 +175,10 @@ impl<'a> Parser<'a> {
             }
             self.at += indent;
             self.indent = indent;
+            let start = self.at;
             if indent > level && least == 0 || item(self).is_err() {
-                self.damaged = true;
                 self.recover(indent);
+                self.note_skipped(start);
             }
         }
     }
@@ -183,6 +190,11 @@ impl<'a> Parser<'a> {
         if self.rest().trim_start_matches(' ').starts_with('}') {
             self.skip_line();
         }
+    }
+
+    fn note_skipped(&mut self, start: usize) {
+        let words = self.source[start..self.at].split(|c| !is_name_part(c));
+        self.skipped.extend(words.filter(|word| !word.is_empty()).map(String::from));
     }
 
     fn skip_deeper(&mut self, indent: usize) {

@@ -6,6 +6,7 @@ use super::{
 };
 use crate::{
     code::Code,
+    limits::EDGES_MAX,
     report::Report,
     text::{FileId, Span, Text, is_name_start},
 };
@@ -25,7 +26,7 @@ pub fn parse(id: FileId, report: &mut Report) -> File {
         depth: 0,
         profile_2: false,
         decodes_escapes: directive.is_some(),
-        damaged: false,
+        skipped: Vec::new(),
     };
     let mut file = File::default();
     let mut first = true;
@@ -46,7 +47,7 @@ pub fn parse(id: FileId, report: &mut Report) -> File {
         }
         Ok(())
     });
-    File { damaged: parser.damaged, ..file }
+    File { skipped: parser.skipped, ..file }
 }
 
 fn strict_escape(source: &str) -> Option<usize> {
@@ -180,6 +181,10 @@ impl Parser<'_> {
         while self.eat("->") {
             let next = hop(edge.to.clone(), self.dotted_name("a node")?);
             edges.push(std::mem::replace(&mut edge, next));
+            if edges.len() >= EDGES_MAX {
+                let message = format_args!("the workflow has over {EDGES_MAX} edges");
+                return self.fail(Code::LimitExceeded, edge.to.span, message);
+            }
         }
         let mut with = None;
         while !self.at_line_end() {

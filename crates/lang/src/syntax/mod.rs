@@ -17,8 +17,8 @@ use crate::text::{Span, Text};
 pub struct File {
     pub imports: Vec<Text>,
     pub declarations: Vec<Declaration>,
-    /// A line was skipped that may have declared something, or joined two nodes.
-    pub damaged: bool,
+    /// The words of the lines that were skipped, which may have declared something.
+    pub skipped: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

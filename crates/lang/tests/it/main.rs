@@ -1,0 +1,10 @@
+mod cases;
+mod composition;
+mod corpus;
+mod docs;
+mod graph;
+mod limits;
+mod plan;
+mod properties;
+mod support;
+mod text;
