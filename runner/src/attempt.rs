@@ -2,7 +2,12 @@
 //!
 //! However it ends, its processes are dead and its directory is gone before it says how it ended.
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::Path,
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use botferry_engine::{
     Reason,
@@ -74,6 +79,26 @@ pub async fn unless_interrupted<T, E: Into<Abort>>(
     }
 }
 
+/// Interrupts the work when the run's time is up, whatever it is waiting for.
+async fn within_timeout(
+    times_out_at: Option<Instant>,
+    interrupt: &CancellationToken,
+    work: impl Future<Output = Result<Stop, Abort>>,
+) -> Result<Stop, Abort> {
+    let Some(times_out_at) = times_out_at else { return work.await };
+    let mut work = pin!(work);
+    tokio::select! {
+        biased;
+        Some(()) = interrupt.run_until_cancelled(tokio::time::sleep_until(times_out_at.into())) => {}
+        ended = &mut work => return ended,
+    }
+    interrupt.cancel();
+    match work.await {
+        Ok(Stop::Interrupted) | Err(Abort::Stop(Stop::Interrupted)) => Ok(Stop::TimedOut),
+        ended => ended,
+    }
+}
+
 pub async fn execute(
     runner: &Runner,
     tenure: &Tenure,
@@ -88,12 +113,14 @@ pub async fn execute(
     environment.extend(site.environment());
     let mut tools = Tools::new(&runner.wardens, &site, &environment, interrupt.clone());
 
+    let times_out_at = reporter.times_out_at();
     let work = async {
         let restoring = restore(runner, &mut reporter, &site, inline, environment);
         let restored = unless_interrupted(interrupt, restoring).await?;
         let signals = Signals { tenure, interrupt, draining: &runner.draining };
         Execution::new(restored, &mut reporter, &mut tools, signals).run().await
     };
+    let work = within_timeout(times_out_at, interrupt, work);
     let ended = tenure.lapsed.run_until_cancelled(work).await.unwrap_or(Err(Abort::Disowned));
 
     tools.close().await;

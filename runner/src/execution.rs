@@ -48,7 +48,6 @@ pub struct Execution<'a> {
     unstarted: Vec<ToolCall>,
     /// A tool has ended since the last commit.
     has_results: bool,
-    times_out_at: Option<Instant>,
     size_check_at: Instant,
 }
 
@@ -59,11 +58,7 @@ impl<'a> Execution<'a> {
         tools: &'a mut Tools,
         signals: Signals<'a>,
     ) -> Self {
-        let run = reporter.run();
-        let limit =
-            run.launch.timeout.map(|limit| run.progress.clock_inherited.saturating_add(limit));
         Self {
-            times_out_at: limit.and_then(|limit| reporter.instant_of(limit)),
             size_check_at: Instant::now() + SIZE_CHECK_INTERVAL_MIN,
             unstarted: Vec::new(),
             has_results: false,
@@ -92,9 +87,9 @@ impl<'a> Execution<'a> {
             if self.has_results || self.reporter.due().is_some_and(|due| due <= Instant::now()) {
                 self.commit().await?;
             }
-            if let Some(stop) = self.outside_stop() {
+            if self.is_told_to_stop() {
                 self.stop_tools().await?;
-                break stop;
+                break Stop::Interrupted;
             }
             if !self.signals.draining.is_cancelled() {
                 self.unstarted.drain(..).for_each(|call| self.tools.start(call));
@@ -125,17 +120,10 @@ impl<'a> Execution<'a> {
         if withdrew_any { Standing::Busy } else { standing }
     }
 
-    fn outside_stop(&self) -> Option<Stop> {
+    fn is_told_to_stop(&self) -> bool {
         let Signals { interrupt, draining, .. } = self.signals;
         let is_drained = draining.is_cancelled() && !self.tools.any_running();
-        if self.times_out_at.is_some_and(|at| at <= Instant::now()) {
-            Some(Stop::TimedOut)
-        } else if interrupt.is_cancelled() || self.reporter.run().request().is_some() || is_drained
-        {
-            Some(Stop::Interrupted)
-        } else {
-            None
-        }
+        interrupt.is_cancelled() || self.reporter.run().request().is_some() || is_drained
     }
 
     /// What the tools still print is logged. Their results and files are not kept.
@@ -152,7 +140,7 @@ impl<'a> Execution<'a> {
     }
 
     async fn wait(&mut self, wake_at: Option<Instant>) -> Result<(), Abort> {
-        let alarms = [wake_at, self.times_out_at, self.reporter.due()];
+        let alarms = [wake_at, self.reporter.due()];
         let alarm = alarms.into_iter().flatten().fold(self.size_check_at, Instant::min);
         let mut news = if alarm <= Instant::now() {
             self.tools.next_if_ready()

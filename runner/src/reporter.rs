@@ -80,6 +80,10 @@ impl Reporter {
         self.began.checked_add(clock.saturating_sub(self.clock_at_start))
     }
 
+    pub fn times_out_at(&self) -> Option<Instant> {
+        self.instant_of(self.progress.clock_inherited.saturating_add(self.run().launch.timeout?))
+    }
+
     /// When what has been gathered should be committed at the latest.
     pub fn due(&self) -> Option<Instant> {
         let delay = if self.is_full() { Duration::ZERO } else { LAZY_COMMIT_DELAY };

@@ -49,15 +49,17 @@ impl Active {
         Some(ActiveEntry { active: self.clone(), id, interrupt })
     }
 
-    fn of_run(&self, key: &RunKey) -> Vec<CancellationToken> {
-        let attempts = self.attempts();
-        let of_run = attempts.range((key.clone(), 0)..=(key.clone(), u64::MAX));
-        of_run.map(|(_, interrupt)| interrupt.clone()).collect()
+    fn has_run(&self, key: &RunKey) -> bool {
+        of_run(&self.attempts(), key).next().is_some()
     }
 
     fn attempts(&self) -> MutexGuard<'_, Attempts> {
         self.0.lock().expect("no holder panics")
     }
+}
+
+fn of_run<'a>(attempts: &'a Attempts, key: &RunKey) -> impl Iterator<Item = &'a CancellationToken> {
+    attempts.range((key.clone(), 0)..=(key.clone(), u64::MAX)).map(|(_, interrupt)| interrupt)
 }
 
 impl ActiveEntry {
@@ -89,17 +91,18 @@ impl Runner {
     }
 
     async fn compare(&self, runner: &RunnerId) -> Result<(), LedgerError> {
+        // A pause that the store reports was not asked of an attempt that began after the question.
+        let asked_about = self.active.attempts().clone();
         for (key, has_request) in self.ledger.runs.owned_by(runner).await? {
-            let attempts = self.active.of_run(&key);
             if has_request {
-                attempts.iter().for_each(CancellationToken::cancel);
+                of_run(&asked_about, &key).for_each(CancellationToken::cancel);
             }
-            if !attempts.is_empty() {
+            if self.active.has_run(&key) {
                 continue;
             }
             // Nearly always it has just ended. Read after its attempt left, the record is final.
             let mut record = self.ledger.load(&key).await?;
-            if record.run().owner() == Some(runner) && self.active.of_run(&key).is_empty() {
+            if record.run().owner() == Some(runner) && !self.active.has_run(&key) {
                 tracing::warn!(run = %key, "releasing a run that nothing here is executing");
                 self.ledger
                     .apply(&mut record, &Command::OwnerLost { runner: runner.clone() })

@@ -72,6 +72,24 @@ async fn processes_that_a_tool_forks_away_end_with_its_run() {
 }
 
 #[tokio::test]
+async fn logs_stop_at_their_limit_and_the_run_goes_on() {
+    const LOG_MEBIBYTES_MAX: usize = 64;
+    let stage = Stage::new().await;
+    let _runner = stage.runner().await;
+    let nodes: Vec<String> = (0..LOG_MEBIBYTES_MAX + 2).map(|n| format!("talk{n}")).collect();
+    let mebibyte = "head -c 1048576 /dev/zero | tr -c x x >&2";
+    let steps: Vec<Step> = nodes.iter().map(|node| (node.as_str(), mebibyte)).collect();
+
+    let run_id = stage.launch_chain(&steps).await;
+
+    stage.settles(&run_id, "completed").await;
+    let events = stage.list(&run_id, "events").await;
+    let logged = events.iter().filter_map(|event| event["data"]["text"].as_str()).map(str::len);
+    assert!((LOG_MEBIBYTES_MAX - 1..=LOG_MEBIBYTES_MAX).contains(&(logged.sum::<usize>() >> 20)));
+    assert_eq!(events.iter().filter(|event| event["data"]["code"] == "LOGS_FULL").count(), 1);
+}
+
+#[tokio::test]
 async fn logs_are_followed_live_and_outlive_the_runner() {
     let stage = Stage::new().await;
     let mut doomed = stage.short_lived_runner().await;

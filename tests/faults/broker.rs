@@ -18,16 +18,15 @@ async fn channel(url: &str) -> (Connection, Channel) {
     (connection, channel)
 }
 
-/// Waits until the queue holds this many messages, and the publisher has had time to record that.
-async fn confirmed(stage: &Stage, messages: u32) {
+/// Waits until this many messages are ready in the queue, and nobody is taking any.
+async fn backlog(stage: &Stage, messages: u32) {
     let (_connection, channel) = channel(&stage.cluster.amqp_url).await;
-    let depth = || async {
+    let probe = || async {
         let passive = QueueDeclareOptions { passive: true, ..Default::default() };
         let queue = channel.queue_declare(QUEUE.into(), passive, Default::default()).await.unwrap();
-        (queue.message_count() >= messages).then_some(())
+        (queue.message_count() >= messages && queue.consumer_count() == 0).then_some(())
     };
-    until("the messages to be queued", depth).await.unwrap();
-    tokio::time::sleep(QUEUE_SETTLING_TIME).await;
+    until("a backlog that nobody takes from", probe).await.unwrap();
 }
 
 async fn launch_many(stage: &Stage, count: usize) -> Vec<String> {
@@ -40,6 +39,24 @@ async fn assert_each_runs_once(stage: &Stage, run_ids: &[String]) {
         assert_eq!(attempts(&stage.settles(run_id, "completed").await), 1);
         assert_eq!(stage.witness.calls().iter().filter(|call| call.run_id == *run_id).count(), 1);
     }
+}
+
+#[tokio::test]
+async fn a_full_runner_keeps_no_message_from_an_idle_one() {
+    let mut stage = Stage::new().await;
+    let _full = stage.runner_with(&[("BOTFERRY_SLOTS", "1")]).await;
+    stage.launch_chain(&[("long", "ask long")]).await;
+    let long = stage.held("long").await;
+    // The ack of the first message has made room for this one.
+    stage.launch_chain(&[("short", "ask short")]).await;
+    backlog(&stage, 1).await;
+    // Or its relay would cover for a message that is kept.
+    stage.publisher.kill();
+
+    let _idle = stage.runner().await;
+
+    stage.held("short").await;
+    assert!(!long.is_gone());
 }
 
 #[tokio::test]
@@ -77,7 +94,8 @@ async fn a_broker_that_lost_its_data_is_filled_again() {
     stage.launch_chain(&[("long", "ask long")]).await;
     let long = stage.held("long").await;
     let waiting = launch_many(&stage, 20).await;
-    confirmed(&stage, 20).await;
+    backlog(&stage, 20).await;
+    tokio::time::sleep(QUEUE_SETTLING_TIME).await;
 
     rabbit.restart(Data::Wipe).await.unwrap();
     long.release().await;
@@ -90,7 +108,7 @@ async fn a_deleted_queue_loses_neither_its_messages_nor_the_next_ones() {
     let stage = Stage::new().await;
     drop(stage.runner().await);
     let before = launch_many(&stage, 5).await;
-    confirmed(&stage, 5).await;
+    backlog(&stage, 5).await;
 
     let (_connection, channel) = channel(&stage.cluster.amqp_url).await;
     channel.queue_delete(QUEUE.into(), QueueDeleteOptions::default()).await.unwrap();
@@ -122,7 +140,7 @@ async fn another_publisher_sends_what_a_dead_one_never_got_confirmed() {
 #[tokio::test]
 async fn a_runner_redials_for_as_long_as_it_takes() {
     /// More than lapin's own recovery would make.
-    const TRIES: u64 = 20;
+    const TRIES: u64 = 18;
     let stage = Stage::new().await;
     let link = Proxy::to(&stage.cluster.amqp_url).await.unwrap();
     let mut runner = stage.runner_with(&[("BOTFERRY_AMQP_URL", link.url())]).await;

@@ -181,7 +181,12 @@ async fn a_size_refusal_names_the_limit_the_total_and_the_largest_files() {
     let refusal = freeze(&home, 2).await;
 
     assert_eq!(refusal["error_code"], "bundle_too_large");
-    for part in ["32", "40", "model.bin", "video.mp4"] {
+    let files = fs::read_dir(home.join("bot")).unwrap().map(Result::unwrap);
+    let bytes = |file: fs::DirEntry| {
+        file.metadata().unwrap().len() + (file.file_name().len() + "bot/".len()) as u64
+    };
+    let total = files.map(bytes).sum::<u64>().to_string();
+    for part in ["32 MiB", &total, "model.bin", "video.mp4"] {
         assert!(text(&refusal["error"]).contains(part), "{refusal}");
     }
 }

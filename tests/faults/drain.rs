@@ -1,29 +1,8 @@
-//! Runners share the work, and hand it over when they leave.
+//! A runner that is told to leave hands its runs over.
 
 use botferry_harness::Signal;
 
 use crate::stage::*;
-
-#[tokio::test]
-async fn a_full_runner_keeps_no_message_from_an_idle_one() {
-    let mut stage = Stage::new().await;
-    let _full = stage.runner_with(&[("BOTFERRY_SLOTS", "1")]).await;
-    stage.launch_chain(&[("long", "ask long")]).await;
-    let long = stage.held("long").await;
-    // Its message can only go to the full runner, whose ack has just made room for one.
-    stage.launch_chain(&[("short", "ask short")]).await;
-
-    let _idle = stage.runner_with(&[("BOTFERRY_SLOTS", "1")]).await;
-    let _short = stage.held("short").await;
-    assert!(!long.is_gone());
-
-    // The relay would cover for a message that is kept, so the next one must do without it.
-    stage.launch_chain(&[("last", "ask last")]).await;
-    stage.publisher.signal(Signal::TERM);
-    stage.publisher.exited().await.unwrap();
-    let _third = stage.runner().await;
-    stage.held("last").await;
-}
 
 #[tokio::test]
 async fn sigterm_lets_a_tool_finish_and_hands_the_rest_over() {
