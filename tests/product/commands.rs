@@ -54,10 +54,10 @@ async fn the_exit_status_says_how_the_run_ended(site: Site) {
 async fn a_run_can_be_inspected_as_text_and_as_json(site: Site) {
     let command = r"mkdir out; echo saved > out/a.txt; printf 'red \033[31m\n'; echo careful >&2";
     site.write("kit/main.bot", one_tool(command));
-    let launch = "launch kit --idempotency-key once --label team=docs";
+    let launch = "launch kit --idempotency-key été --label team=docs";
     let run_id = site.text(0, launch).await.stdout.trim().to_owned();
     assert_eq!(id(&site.json(0, launch).await), run_id);
-    site.refused("idempotency_conflict", "launch kit --idempotency-key once").await;
+    site.refused("idempotency_conflict", "launch kit --idempotency-key été").await;
     assert_eq!(
         site.json(0, &format!("runs wait {run_id}")).await["labels"],
         json!({"team": "docs"})
@@ -82,7 +82,8 @@ async fn a_run_can_be_inspected_as_text_and_as_json(site: Site) {
     );
     let files = site.json(0, &format!("runs files {run_id}")).await;
     assert_eq!(column(&files["files"], "path"), ["out", "out/a.txt"]);
-    site.json(0, &format!("runs files {run_id} out/a.txt --output copy")).await;
+    site.json(0, &format!("runs files {run_id} ./out/a.txt --output copy")).await;
+    site.refused("invalid_usage", &format!("runs files {run_id} ../out/a.txt --output copy")).await;
     assert_eq!(std::fs::read(site.directory.join("copy")).unwrap(), b"saved\n");
     assert_mentions(
         site.text(2, &format!("runs files {run_id} out/b.txt")).await.stderr,

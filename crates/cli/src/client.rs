@@ -115,7 +115,7 @@ impl Client {
     ) -> Result<Body, ApiError> {
         let mut request = Request::builder().method(method).uri(url.as_str());
         for (name, value) in headers {
-            request = request.header(*name, *value);
+            request = request.header(*name, value.as_bytes());
         }
         let request = request.header(AUTHORIZATION, format!("Bearer {}", self.token)).body(body);
         let request =

@@ -173,8 +173,15 @@ impl Commands<'_> {
         if self.output.json && to.is_none() {
             return Err(ApiError::new("invalid_usage", "with --json, a file needs --output"));
         }
-        let route: Vec<&str> =
-            ["runs", run_id.as_str(), "files"].into_iter().chain(path.split('/')).collect();
+        let segments = path.trim_start_matches("./").split('/');
+        // A URL would drop these, and so name another file.
+        if segments.clone().any(|segment| matches!(segment, "" | "." | "..")) {
+            let message = format!("{path:?} is not the path of a file within the workspace");
+            return Err(ApiError::new("invalid_usage", message)
+                .hint(format!("`botferry runs files {run_id}` lists them")));
+        }
+        let route: Vec<_> =
+            ["runs", run_id.as_str(), "files"].into_iter().chain(segments).collect();
         let url = self.client.url(&route, &[]);
         let mut body = self.client.send(Method::GET, &url, &[], Bytes::new()).await?;
         let unwritable = |error| local(to.as_deref().unwrap_or("stdout".as_ref()).display(), error);

@@ -1,0 +1,2 @@
+name: word-stats
+description: Counts the words of a file.
