@@ -12,6 +12,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tempfile::TempPath;
 
 pub use self::mongo::MongoSet;
 pub use self::s3::AWS_ENV;
@@ -33,6 +34,8 @@ pub struct Service {
     // Fields drop in order: processes end before their directory goes.
     process: Process,
     launch: Launch,
+    /// What it insists on making outside its directory.
+    _strays: Vec<TempPath>,
 }
 
 /// All that it takes to start a service again.
@@ -58,7 +61,7 @@ impl Service {
         // A suite opens more queues and collections than the usual soft limit allows files.
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-        Ok(Self { process: launch.run().await?, launch })
+        Ok(Self { process: launch.run().await?, launch, _strays: Vec::new() })
     }
 
     /// Without a path: no virtual host, database or bucket.

@@ -1,6 +1,7 @@
 //! MinIO, which stands for S3, and SeaweedFS as a second such store.
 
 use anyhow::Result;
+use tempfile::TempPath;
 
 use super::{DATA, Launch, Readiness, Service, tool};
 use crate::Directory;
@@ -42,23 +43,25 @@ impl Service {
     }
 
     pub async fn seaweedfs() -> Result<Self> {
-        let (directory, mut ports) = (Directory::new()?, Vec::new());
+        let (directory, mut ports, mut _strays) = (Directory::new()?, Vec::new(), Vec::new());
         let mut command = tool("bin/weed", &directory)?;
         command.args(["server", "-dir", DATA, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3"]);
         command.args(["-master.peers=none", "-master.telemetry=false", "-s3.port.iceberg=0"]);
         command.args(["-master.volumeSizeLimitMB=64", "-volume.max=32"]);
         command.args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
         for part in ["s3", "master", "volume", "filer"] {
-            for setting in ["port", "port.grpc"] {
-                let port = Port::reserve()?;
-                command.arg(format!("-{part}.{setting}={}", port.number));
-                ports.push(port);
-            }
+            let (http, grpc) = (Port::reserve()?, Port::reserve()?);
+            command.arg(format!("-{part}.port={}", http.number));
+            command.arg(format!("-{part}.port.grpc={}", grpc.number));
+            let socket = format!("/tmp/seaweedfs-{part}-grpc-{}.sock", grpc.number);
+            _strays.push(TempPath::try_from_path(socket)?);
+            ports.extend([http, grpc]);
         }
         // It takes its first user from the same variables as its clients.
         command.envs(AWS_ENV);
         let url = format!("http://{}", ports[0]);
         let readiness = Readiness::Answers(format!("{url}/healthz"));
-        Self::start(Launch { command, url, readiness, _helper: None, ports, directory }).await
+        let launch = Launch { command, url, readiness, _helper: None, ports, directory };
+        Ok(Self { _strays, ..Self::start(launch).await? })
     }
 }
