@@ -39,13 +39,16 @@ pub struct Reading {
 
 pub fn run(workflow: &mut Workflow, places: &Places, report: &mut Report) {
     routing::check(workflow, places, report);
-    flow::check_cycles(workflow, places, report);
+    let forward = components::Components::new(workflow, |edge| edge.repeat.is_none());
+    if workflow.edges.iter().any(|edge| edge.repeat.is_none() && forward.closes_cycle(edge)) {
+        flow::check_cycles(workflow, places, report);
+    }
     if !places.lost_edges.is_empty() {
         return;
     }
     flow::check_paths(workflow, places, report);
     let mut walker = walk::Walker::new(workflow);
-    let forward = components::Components::new(workflow, |edge| edge.repeat.is_none());
+
     loops::mark_resets(workflow, &forward, &mut walker);
     fan_out::describe(workflow, &forward, &mut walker, places, report);
     if walker.is_spent() {

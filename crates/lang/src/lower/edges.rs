@@ -19,8 +19,8 @@ type WrittenCaps<'a> = HashMap<Repeat, (bool, Option<&'a str>)>;
 impl<'a> Lowering<'a, '_> {
     pub(super) fn declare_repeats(&mut self, edges: &'a [Placed<'a, syntax::Edge>]) {
         for edge in edges {
-            let Some(repeat) = &edge.item.repeat else { continue };
-            self.instance = edge.instance;
+            let Some(repeat) = &edge.item().repeat else { continue };
+            self.instance = edge.instance();
             let name = self.qualified(repeat.name.as_str());
             let workflow = &mut self.workflow;
             let id = match (self.repeats.get(&name), &repeat.bound) {
@@ -47,9 +47,11 @@ impl<'a> Lowering<'a, '_> {
     }
 
     pub(super) fn edges(&mut self, edges: &'a [Placed<'a, syntax::Edge>]) {
+        self.workflow.edges.reserve_exact(edges.len());
         let mut caps = WrittenCaps::new();
-        for Placed { item, instance } in edges {
-            self.instance = *instance;
+        for placed in edges {
+            let item = placed.item();
+            self.instance = placed.instance();
             let (from, to) = (self.node_named(&item.from), self.node_named(&item.to));
             if from.zip(to).and_then(|ends| self.edge(item, ends, &mut caps)).is_none() {
                 self.places.lost_edges.insert(from);

@@ -1,7 +1,6 @@
 //! Expands each `use` into copies of its group's nodes and edges, with the parameters inserted.
 
 use std::{
-    borrow::Cow,
     collections::{HashMap, HashSet},
     ops::Range,
 };
@@ -26,10 +25,23 @@ pub struct Instance<'a> {
     bindings: Range<Span>,
 }
 
-/// A node or an edge, and the index of the instance that it is a copy for.
-pub struct Placed<'a, T: Clone> {
-    pub item: Cow<'a, T>,
-    pub instance: Option<usize>,
+/// A node or an edge as written, or a copy with the index of its instance.
+pub enum Placed<'a, T> {
+    Written(&'a T),
+    Copied(Box<T>, usize),
+}
+
+impl<T> Placed<'_, T> {
+    pub fn item(&self) -> &T {
+        match self {
+            Self::Written(item) => item,
+            Self::Copied(item, _) => item,
+        }
+    }
+
+    pub fn instance(&self) -> Option<usize> {
+        if let Self::Copied(_, instance) = self { Some(*instance) } else { None }
+    }
 }
 
 #[derive(Default)]
@@ -53,7 +65,7 @@ pub fn expand<'a>(
     let mut expansion = Expansion::default();
     for declaration in declarations {
         if let Kind::Node(_) = declaration.kind {
-            expansion.nodes.push(Placed { item: Cow::Borrowed(declaration), instance: None });
+            expansion.nodes.push(Placed::Written(declaration));
         } else if let Detail::Use { group } = &declaration.detail {
             let name = group.as_str();
             if !groups.contains_key(name) {
@@ -72,9 +84,7 @@ pub fn expand<'a>(
         }
     }
 
-    expansion
-        .edges
-        .extend(own.iter().map(|edge| Placed { item: Cow::Borrowed(edge), instance: None }));
+    expansion.edges.extend(own.iter().map(Placed::Written));
     expansion
 }
 
@@ -91,14 +101,14 @@ impl<'a> Expansion<'a> {
         let prefixes = usage.name.text.len() * (members.len() + group.edges.len());
         report.spend(source_bytes * COPY_WEIGHT + prefixes, usage.name.span).then_some(())?;
         let instance = Instance::bind(parameters, usage, report)?;
-        let index = Some(self.instances.len());
+        let index = self.instances.len();
         for mut member in members.iter().cloned() {
             instance.fill_entries(&mut member.entries, report);
-            self.nodes.push(Placed { item: Cow::Owned(member), instance: index });
+            self.nodes.push(Placed::Copied(member.into(), index));
         }
         for mut edge in group.edges.iter().cloned() {
             instance.fill_edge(&mut edge, report);
-            self.edges.push(Placed { item: Cow::Owned(edge), instance: index });
+            self.edges.push(Placed::Copied(edge.into(), index));
         }
         self.instances.push(instance);
         Some(())

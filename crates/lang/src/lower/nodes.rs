@@ -52,6 +52,8 @@ impl<'a> Lowering<'a, '_> {
         &mut self,
         nodes: &'a [Placed<'a, Declaration>],
     ) -> Vec<Pending<'a>> {
+        self.workflow.nodes.reserve_exact(nodes.len() + 2);
+        self.node_ids.reserve(nodes.len() + 2);
         let start = self.unit.file.at(0);
         self.add_node(bare_node("done".into(), NodeKind::Done), start);
         self.add_node(bare_node("fail".into(), NodeKind::Fail(Fail::default())), start);
@@ -67,11 +69,11 @@ impl<'a> Lowering<'a, '_> {
     }
 
     fn declare_node(&mut self, placed: &'a Placed<'a, Declaration>) -> Option<Pending<'a>> {
-        let Declaration { kind: kind @ Kind::Node(keyword), name, entries, .. } = &*placed.item
+        let Declaration { kind: kind @ Kind::Node(keyword), name, entries, .. } = placed.item()
         else {
             return None;
         };
-        self.instance = placed.instance;
+        self.instance = placed.instance();
         let mut node = bare_node(self.qualified(name.as_str()), NodeKind::Done);
         let is_built_in = matches!(name.as_str(), "done" | "fail");
         if is_built_in || self.node_ids.contains_key(&node.name) {
@@ -124,9 +126,10 @@ impl<'a> Lowering<'a, '_> {
 
     pub(super) fn nodes(&mut self, pending: Vec<Pending<'a>>) {
         for Pending { id, keyword, placed, properties } in pending {
-            self.instance = placed.instance;
+            self.instance = placed.instance();
             self.check_execution(&properties);
-            self.workflow.nodes[id.index()].kind = self.kind(id, keyword, &placed.item, properties);
+            self.workflow.nodes[id.index()].kind =
+                self.kind(id, keyword, placed.item(), properties);
         }
         self.instance = None;
     }

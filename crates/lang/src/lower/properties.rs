@@ -17,18 +17,19 @@ use crate::{
 /// A block's properties. Each is taken once, and those that nobody takes become settings.
 pub struct Properties<'a> {
     /// With no value if it has the wrong shape, which is already reported.
-    remaining: BTreeMap<&'a str, (&'a Entry, Option<Json>)>,
+    remaining: Vec<(&'a Entry, Option<Json>)>,
 }
 
 impl<'a> Properties<'a> {
     pub fn check(owner: &str, entries: &'a [Entry], table: Table, report: &mut Report) -> Self {
         let groups = || table.iter().flat_map(|group| group.iter());
-        let mut remaining = BTreeMap::new();
+        let mut properties = Self { remaining: Vec::with_capacity(entries.len()) };
         for entry in entries {
             let name = entry.name();
             match groups().find(|(names, _)| is_one_of(name, names)) {
                 Some((_, shape)) => {
-                    drop(remaining.insert(name, (entry, json(entry, *shape, report))))
+                    properties.take(name);
+                    properties.remaining.push((entry, json(entry, *shape, report)));
                 }
                 None => {
                     let message = format_args!("`{owner}` has no property `{name}`");
@@ -37,21 +38,31 @@ impl<'a> Properties<'a> {
                 }
             }
         }
-        Self { remaining }
+        properties
+    }
+
+    fn find(&self, name: &str) -> Option<&(&'a Entry, Option<Json>)> {
+        self.remaining.iter().find(|(entry, _)| entry.name() == name)
+    }
+
+    fn take(&mut self, name: &str) -> Option<(&'a Entry, Json)> {
+        let index = self.remaining.iter().position(|(entry, _)| entry.name() == name)?;
+        let (entry, value) = self.remaining.swap_remove(index);
+        Some((entry, value?))
     }
 
     /// The property as written, whatever its shape, without taking it.
     pub fn written(&self, name: &str) -> Option<&'a Entry> {
-        self.remaining.get(name).map(|property| property.0)
+        self.find(name).map(|property| property.0)
     }
 
     /// The value, without taking it.
     pub fn peek(&self, name: &str) -> &Json {
-        self.remaining.get(name).and_then(|property| property.1.as_ref()).unwrap_or(&Json::Null)
+        self.find(name).and_then(|property| property.1.as_ref()).unwrap_or(&Json::Null)
     }
 
     pub fn entry(&mut self, name: &str) -> Option<&'a Entry> {
-        self.remaining.remove(name).and_then(|(entry, value)| value.map(|_| entry))
+        self.take(name).map(|(entry, _)| entry)
     }
 
     pub fn text(&mut self, name: &str) -> Option<&'a Text> {
@@ -63,7 +74,7 @@ impl<'a> Properties<'a> {
     }
 
     pub fn value<T: DeserializeOwned>(&mut self, name: &str) -> Option<T> {
-        serde_json::from_value(self.remaining.remove(name)?.1?).ok()
+        serde_json::from_value(self.take(name)?.1).ok()
     }
 
     pub fn flag(&mut self, name: &str) -> bool {
@@ -72,7 +83,7 @@ impl<'a> Properties<'a> {
 
     pub fn into_settings(self) -> Settings {
         let settings = self.remaining.into_iter();
-        settings.filter_map(|(name, (_, value))| Some((name.into(), value?))).collect()
+        settings.filter_map(|(entry, value)| Some((entry.name().into(), value?))).collect()
     }
 
     pub fn into_json(self) -> Json {

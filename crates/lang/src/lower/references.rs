@@ -307,5 +307,6 @@ fn build_template(
     if !literal.is_empty() {
         parts.push(Part::Text(literal));
     }
+    parts.shrink_to_fit();
     Template { parts }
 }

@@ -18,6 +18,7 @@ impl Parser<'_> {
             entries.push(parser.entry(key)?);
             Ok(())
         });
+        entries.shrink_to_fit();
         entries
     }
 
@@ -136,6 +137,7 @@ impl Parser<'_> {
                 }
                 if parser.eat("}") {
                     parser.indent = outer;
+                    entries.shrink_to_fit();
                     return Ok(entries);
                 }
                 if !parser.eat(",") {

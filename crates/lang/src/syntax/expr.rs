@@ -23,6 +23,7 @@ pub fn parse<'a>(text: &'a str, resolve: Resolve<'a>) -> Parsed<Expr> {
     if !parser.rest().is_empty() {
         return parser.expected("an operator");
     }
+    parser.terms.shrink_to_fit();
     Ok(Expr { text: text.trim().into(), terms: parser.terms })
 }
 
