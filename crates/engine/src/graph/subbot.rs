@@ -37,7 +37,7 @@ impl Machine {
             given.filter(|(name, value)| workflow.vars.contains_key(name) && !value.is_null());
         let inputs = Inputs { vars: vars.collect(), ..Inputs::default() };
 
-        let bot = workflow.path.clone();
+        let bot = workflow.path.strip_suffix("/main.bot").unwrap_or(&workflow.path).to_owned();
         let child = id.child(&self.position(id));
         self.open_run(&child, Owner::Subbot(id.clone()), subbot.workflow, &inputs)?;
         let (run_id, parent) = (self.runs[&child].id.clone(), self.run_of(id).id.clone());
