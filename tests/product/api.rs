@@ -81,8 +81,11 @@ async fn malformed_requests_are_refused_by_name() {
     for (body, mention) in bodies {
         assert_refusal(&post(body.into()).await.unwrap(), 400, "invalid_request", mention);
     }
-    let oversized = post(vec![b' '; (16 << 20) + 1]).await.unwrap();
-    assert_refusal(&oversized, 413, "request_too_large", "limit");
+    assert_refusal(&post(vec![b' '; 16 << 20]).await.unwrap(), 400, "invalid_request", "`bot`");
+    for bytes in [(16 << 20) + 1, 40 << 20] {
+        let oversized = post(vec![b' '; bytes]).await.unwrap();
+        assert_refusal(&oversized, 413, "request_too_large", &format!("is {bytes} bytes"));
+    }
     let outside = site.directory.join("outside");
     for name in ["../outside", "kit/../../outside/main.bot", outside.to_str().unwrap(), ""] {
         let reply = api.post("/api/runs", &json!({"bot": name})).await.unwrap();

@@ -9,13 +9,16 @@ use axum::{
 };
 use botferry_types::{Digest, RunKey, Tenant, error_chain};
 use bytes::Bytes;
-use http_body_util::{BodyExt as _, LengthLimitError, Limited};
+use http_body_util::BodyExt as _;
 use serde::de::DeserializeOwned;
 
 use crate::{ApiError, Caller, Publisher, request::duration};
 
 /// Above a source file of the largest size that the language allows, once it is escaped.
 const JSON_BYTES_MAX: usize = 16 << 20;
+/// An oversized body is read this far, since a client that is cut off while it writes sees a
+/// network fault in place of the refusal, and tries again.
+const DISCARDED_BYTES_MAX: usize = 256 << 20;
 const PAGE_ITEMS_MAX: usize = 1000;
 /// A longer `wait` is cut to this, and the caller asks again.
 const WAIT_MAX: Duration = Duration::from_secs(600);
@@ -121,15 +124,25 @@ impl<S: Send + Sync, T: DeserializeOwned + Default> FromRequest<S> for JsonBody<
     }
 }
 
-pub async fn read_body(body: Body, bytes_max: usize) -> Result<Bytes, ApiError> {
-    match Limited::new(body, bytes_max).collect().await {
-        Ok(body) => Ok(body.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(ApiError::new(
-            "request_too_large",
-            format!("the body is over the limit of {bytes_max} bytes"),
-        )),
-        Err(error) => Err(ApiError::invalid(format!("the body cannot be read: {error}"))),
+pub async fn read_body(mut body: Body, bytes_max: usize) -> Result<Bytes, ApiError> {
+    let (mut kept, mut bytes) = (Vec::new(), 0);
+    while bytes <= DISCARDED_BYTES_MAX
+        && let Some(frame) = body.frame().await
+    {
+        let frame =
+            frame.map_err(|e| ApiError::invalid(format!("the body cannot be read: {e}")))?;
+        let data = frame.into_data().unwrap_or_default();
+        bytes += data.len();
+        if bytes <= bytes_max {
+            kept.extend_from_slice(&data);
+        }
     }
+    if bytes <= bytes_max {
+        return Ok(kept.into());
+    }
+    let at_least = if bytes > DISCARDED_BYTES_MAX { "at least " } else { "" };
+    let message = format!("the body is {at_least}{bytes} bytes, over the limit of {bytes_max}");
+    Err(ApiError::new("request_too_large", message))
 }
 
 pub fn page_size(limit: Option<usize>, default: usize) -> Result<usize, ApiError> {
