@@ -2,7 +2,6 @@
 
 use std::process::Stdio;
 
-use botferry_harness::PATIENCE;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -98,8 +97,7 @@ async fn logs_are_followed_live_and_outlive_the_runner() {
     follow.args(["runs", "logs", &run_id, "--follow"]).stdout(Stdio::piped());
     let mut follow = follow.spawn().unwrap();
     let mut lines = BufReader::new(follow.stdout.take().unwrap()).lines();
-    let mut next =
-        async || tokio::time::timeout(PATIENCE, lines.next_line()).await.unwrap().unwrap();
+    let mut next = async || in_time(lines.next_line()).await;
 
     let interrupted = stage.held("talk").await;
     assert!(next().await.unwrap().ends_with("early"));

@@ -49,7 +49,7 @@ async fn cancel_reaches_a_branch_and_a_child() {
 async fn a_timeout_reaches_a_branch_and_a_child() {
     let stage = Stage::new().await;
     let _runner = stage.runner().await;
-    let (run_id, tools) = launch_stubborn(&stage, Some("5s")).await;
+    let (run_id, tools) = launch_stubborn(&stage, Some("6s")).await;
 
     let run = stage.settles(&run_id, "timed_out").await;
 

@@ -34,7 +34,7 @@ impl Laptop {
     async fn resume(&self, interrupted: &Held) -> serde_json::Value {
         let command = self.spawn(&["runs", "resume", &interrupted.call.run_id]);
         self.witness.held("second").await.unwrap().release().await;
-        let run = document(&command.wait_with_output().await.unwrap(), 0);
+        let run = document(&in_time(command.wait_with_output()).await, 0);
         assert_eq!(result(&run, "third"), "first\nsecond\nthird");
         assert_eq!(self.witness.notes(), ["first", "second", "second", "third"]);
         run
@@ -48,7 +48,7 @@ async fn ctrl_c_cancels_an_embedded_run() {
     let pid = Pid::from_raw(command.id().unwrap().cast_signed()).unwrap();
     kill_process(pid, Signal::INT).unwrap();
 
-    let cancelled = document(&command.wait_with_output().await.unwrap(), 1);
+    let cancelled = document(&in_time(command.wait_with_output()).await, 1);
     assert_eq!(cancelled["status"], "cancelled");
     assert!(second.is_gone());
     assert_eq!(laptop.resume(&second).await["lineage"]["parent_run_id"], cancelled["run_id"]);

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use botferry_harness::{Proxy, until};
+use botferry_harness::{Proxy, Signal, until};
+use rustix::process::{Pid, kill_process};
 
 use crate::stage::*;
 
@@ -79,6 +80,23 @@ async fn tools_and_all_that_they_started_die_with_their_runner() {
 }
 
 #[tokio::test]
+async fn a_run_continues_from_its_checkpoint_when_its_warden_is_killed() {
+    let stage = Stage::new().await;
+    let _runner = stage.runner_with(&[("BOTFERRY_LEASE", "1h")]).await;
+    let [first, _, third] = THREE_STEPS;
+    let second = ("second", "echo second >> trail; ask second $PPID");
+    let run_id = stage.launch_chain(&[first, second, third]).await;
+    let interrupted = stage.held("second").await;
+
+    let warden = interrupted.call.note.trim_start_matches("second ").parse().unwrap();
+    kill_process(Pid::from_raw(warden).unwrap(), Signal::KILL).unwrap();
+
+    let repeated = stage.held("second").await;
+    assert!(interrupted.is_gone());
+    assert_eq!(attempts(&stage.finishes_three_steps(&run_id, repeated).await), 2);
+}
+
+#[tokio::test]
 async fn a_restarted_runner_clears_what_a_dead_one_left_and_only_that() {
     let stage = Stage::new().await;
     let scratch = stage.cluster.directory.join("shared scratch");
@@ -110,7 +128,7 @@ async fn a_restarted_runner_clears_what_a_dead_one_left_and_only_that() {
 async fn a_runner_frozen_past_its_lease_loses_its_tools_and_commits_nothing() {
     let stage = Stage::new().await;
     let mut frozen = stage.short_lived_runner().await;
-    let steps = [("mark", "ask mark; echo $CALL | tee mark"), ("read", "tell read; cat mark")];
+    let steps = [("mark", "ask mark; echo call $CALL | tee mark"), ("read", "tell read; cat mark")];
     stage.bot("mark", &chain(&steps));
     let (busy_id, busy) = (stage.launch("mark").await, stage.held("mark").await);
     let (done_id, done) = (stage.launch("mark").await, stage.held("mark").await);
@@ -131,9 +149,8 @@ async fn a_runner_frozen_past_its_lease_loses_its_tools_and_commits_nothing() {
         assert!([&busy_id, &done_id].contains(&&call.run_id));
         repeat.release().await;
         let run = stage.settles(&call.run_id, "completed").await;
-        let number = call.number.to_string();
-        assert_eq!(run["outputs"]["mark"].to_string().matches(&number).count(), 1, "{run:#}");
-        assert_eq!(run["outputs"]["read"], run["outputs"]["mark"]);
+        let mark = format!("call {}", call.number);
+        assert_eq!([result(&run, "mark"), result(&run, "read")], [&mark, &mark]);
         assert_eq!(attempts(&run), 2);
     }
     assert_eq!(sorted(stage.witness.notes()), ["mark", "mark", "mark", "mark", "read", "read"]);

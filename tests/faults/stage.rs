@@ -1,12 +1,14 @@
 //! What the tests share: a cluster with a publisher and a witness, and bots that report to it.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     process::Output,
 };
 
-use botferry_harness::{Api, Cluster, Held, Server, ServerBuilder, Services, Witness, until};
+use botferry_harness::{
+    Api, Cluster, Held, PATIENCE, Server, ServerBuilder, Services, Witness, until,
+};
 use serde_json::{Value, json};
 
 /// For a runner that is going to be lost. A busy host still renews it in time.
@@ -178,8 +180,13 @@ impl Stage {
     }
 
     pub async fn cli(&self, arguments: &[&str]) -> Output {
-        self.cluster.remote_cli(&self.publisher).unwrap().args(arguments).output().await.unwrap()
+        in_time(self.cluster.remote_cli(&self.publisher).unwrap().args(arguments).output()).await
     }
+}
+
+/// Fails the test rather than hang it.
+pub async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> T {
+    tokio::time::timeout(PATIENCE, work).await.unwrap().unwrap()
 }
 
 pub fn shared() -> Services {

@@ -96,7 +96,7 @@ async fn a_timeout_reaches_a_run_that_waits_for_s3() {
     let link = Proxy::to(&stage.cluster.s3_endpoint).await.unwrap();
     let _runner = stage.runner_with(&[("BOTFERRY_S3_ENDPOINT", link.url())]).await;
     stage.parallel_bot("both", &[("save", "ask save; touch file")], &[("long", "ask long")]);
-    let run_id = stage.launch_with(json!({"bot": "both", "timeout": "4s"})).await;
+    let run_id = stage.launch_with(json!({"bot": "both", "timeout": "6s"})).await;
     let (save, long) = (stage.held("save").await, stage.held("long").await);
 
     link.cut();
