@@ -1,12 +1,17 @@
 //! Holds what each run says of itself against what the witness heard.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context as _, Result, ensure};
-use botferry_harness::{Api, Call, Witness, until};
+use botferry_harness::{Api, Call, PATIENCE, Witness, until};
 use serde_json::Value;
 
 use super::load::{Accepted, STEPS};
+
+const BACKLOG_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default)]
 pub struct Totals {
@@ -19,10 +24,11 @@ pub struct Totals {
 }
 
 pub async fn audit(api: &Api, witness: &Witness, accepted: &[Accepted]) -> Result<Totals> {
+    await_backlog(api, witness).await?;
     let mut runs = Vec::new();
     for Accepted { run_id, .. } in accepted {
-        let run = read(api, &format!("/api/runs/{run_id}?wait=20s"), is_settled).await?;
-        let events = read(api, &format!("/api/runs/{run_id}/events?scope=all"), |_| true).await?;
+        let run = read(api, &format!("/api/runs/{run_id}?wait=60s")).await?;
+        let events = read(api, &format!("/api/runs/{run_id}/events?scope=all")).await?;
         runs.push((run, events));
     }
     let mut calls: HashMap<String, Vec<Call>> = HashMap::new();
@@ -44,18 +50,31 @@ pub async fn audit(api: &Api, witness: &Witness, accepted: &[Accepted]) -> Resul
         totals.interrupted += own.len() - STEPS;
     }
     ensure!(calls.is_empty(), "runs that no launch was told of executed: {calls:#?}");
-    let unfinished = read(api, "/api/runs?status=queued", |_| true).await?;
-    ensure!(unfinished["runs"][0].is_null(), "runs that no launch was told of: {unfinished}");
     Ok(totals)
 }
 
-fn is_settled(run: &Value) -> bool {
-    run["status"] != "queued" && run["status"] != "running"
+/// Waits until no run is queued or running. On a slow host that may take any time, so it gives up
+/// only once tools have stopped starting.
+async fn await_backlog(api: &Api, witness: &Witness) -> Result<()> {
+    let (mut heard, mut heard_at) = (0, Instant::now());
+    loop {
+        let queued = read(api, "/api/runs?status=queued&limit=3").await?;
+        let running = read(api, "/api/runs?status=running&limit=3").await?;
+        if queued["runs"][0].is_null() && running["runs"][0].is_null() {
+            return Ok(());
+        }
+        let calls = witness.calls().len();
+        if calls > heard {
+            (heard, heard_at) = (calls, Instant::now());
+        }
+        ensure!(heard_at.elapsed() < PATIENCE, "runs are stuck: {queued:#}\n{running:#}");
+        tokio::time::sleep(BACKLOG_POLL_INTERVAL).await;
+    }
 }
 
 /// An election may still follow the last fault.
-async fn read(api: &Api, path: &str, is_final: fn(&Value) -> bool) -> Result<Value> {
-    until(path, || async { api.get(path).await.ok()?.success().ok().filter(is_final) }).await
+async fn read(api: &Api, path: &str) -> Result<Value> {
+    until(path, || async { api.get(path).await.ok()?.success().ok() }).await
 }
 
 /// Returns the number of attempts.

@@ -124,6 +124,7 @@ pub async fn run(Plan { runs, seed }: Plan) -> Result<Figures> {
     tokio::try_join!(harm_services, harm_fleet)?;
     faults.0.extend(fleet_faults.0);
 
+    eprintln!("The faults are over. Waiting for the backlog, and auditing every run");
     let verdict = async {
         let api = fleet.recovered().await?;
         let accepted = launches.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
