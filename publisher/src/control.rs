@@ -5,11 +5,12 @@ use std::sync::Arc;
 use botferry_engine::{
     graph::{Inputs, Machine, Setting, check_answer},
     lifecycle::{
-        Admission, Answer, Command, Invocation, Launch, Refusal, Relation, Request, Resumption,
-        Run, Status,
+        Admission, Answer, Code, Command, Invocation, Launch, Refusal, Relation, Request,
+        Resumption, Run, Status,
     },
 };
 use botferry_ledger::{LedgerError, Record};
+use botferry_queue_schema::InlineBlob;
 use botferry_types::{RunId, RunKey};
 use serde_json::{Map, Value};
 
@@ -32,8 +33,15 @@ struct Amendment {
 
 /// Code and launch options that are checked against each other.
 struct Continuation {
-    prepared: Arc<Prepared>,
+    code: Code,
+    inline: Vec<InlineBlob>,
     launch: Launch,
+}
+
+impl Continuation {
+    fn unchanged(run: &Run) -> Self {
+        Self { code: run.code.clone(), inline: Vec::new(), launch: run.launch.clone() }
+    }
 }
 
 impl Publisher {
@@ -60,7 +68,7 @@ impl Publisher {
             Status::Paused => {}
             _ => check_unfinished(run)?,
         }
-        let answer = answer(run, &key.run_id, request.node.as_deref(), request.answers)?;
+        let answer = answer(run, &key.run_id, &request)?;
         let supplied = Origin::choose(None, request.source, request.snapshot)?;
         if request.frozen && supplied.is_some() {
             return Err(ApiError::invalid("`frozen` keeps the run's bytes, so it takes no source"));
@@ -85,11 +93,11 @@ impl Publisher {
             dispatch: run.dispatch,
             actor: caller.actor.clone(),
             answer,
-            code: next.prepared.code.clone(),
+            code: next.code,
             launch: next.launch,
         };
         self.ledger.apply(&mut record, &Command::Resume(resumption.into())).await?;
-        self.outbox.send(record.run(), next.prepared.inline.clone());
+        self.outbox.send(record.run(), next.inline);
         Ok(record.into_run())
     }
 
@@ -105,8 +113,9 @@ impl Publisher {
             Relation::Retry => check_unfinished(&run)?,
             _ => check_ended(&run)?,
         }
-        let next =
-            Continuation { prepared: self.shelf.recall(&run).await?, launch: run.launch.clone() };
+        // Refuses now if the bytes are lost.
+        self.shelf.recall(&run).await?;
+        let next = Continuation::unchanged(&run);
         self.descend(&run, relation, caller.invocation(None), next, None).await
     }
 
@@ -136,11 +145,10 @@ impl Publisher {
         }
         let (next, note) = match self.unchanged_current_code(run).await {
             Ok(next) => (next, None),
-            Err(refusal) if refusal.error_code == "service_unavailable" => return Err(refusal),
+            // The retry has been promised. If its bytes are lost, it fails for all to see.
             Err(refusal) => {
-                let prepared = self.shelf.recall(run).await?;
                 let note = format!("it keeps the original bytes, because {refusal}");
-                (Continuation { prepared, launch: run.launch.clone() }, Some(note))
+                (Continuation::unchanged(run), Some(note))
             }
         };
         let invocation = Invocation { retry: run.invocation.retry + 1, ..run.invocation.clone() };
@@ -194,7 +202,7 @@ impl Publisher {
         if prepared.code.plan != run.code.plan {
             self.check_checkpoint_fits(run, &prepared, &launch).await?;
         }
-        Ok(Continuation { prepared, launch })
+        Ok(Continuation { code: prepared.code.clone(), inline: prepared.inline.clone(), launch })
     }
 
     /// Refusing here leaves the run as it is, where a runner could only fail it.
@@ -233,12 +241,12 @@ impl Publisher {
         let admission = Admission {
             key: RunKey::new(&parent.tenant, &run_id),
             launch: next.launch,
-            code: next.prepared.code.clone(),
+            code: next.code,
             invocation,
             parent: Some((parent, relation)),
             note,
         };
-        self.admit(admission, &next.prepared).await
+        self.admit(admission, next.inline).await
     }
 }
 
@@ -268,19 +276,22 @@ fn check_unfinished(run: &Run) -> Result<(), ApiError> {
 fn answer(
     run: &Run,
     asked_of: &RunId,
-    node: Option<&str>,
-    answers: Map<String, Value>,
+    request: &ResumeRequest,
 ) -> Result<Option<Answer>, ApiError> {
-    let open =
-        run.questions().iter().filter(|question| node.is_none_or(|node| question.node == node));
-    match open.min_by_key(|question| question.run_id != *asked_of) {
+    let ResumeRequest { answers, node, question: named, .. } = request;
+    let chosen = run.questions_of(asked_of).into_iter().find(|question| {
+        node.as_ref().is_none_or(|node| question.node == *node)
+            && named.as_ref().is_none_or(|key| question.operation_key == *key)
+    });
+    match chosen {
         Some(question) => Ok(Some(Answer {
             operation_key: question.operation_key.clone(),
-            values: check_answer(question, answers)?,
+            values: check_answer(question, answers.clone())?,
         })),
-        None if answers.is_empty() && node.is_none() => Ok(None),
+        None if named.is_some() => Err(ApiError::of(&Refusal::Superseded)),
+        None if answers.is_empty() && node.is_none() && run.questions().is_empty() => Ok(None),
         None => {
-            let place = node.map(|node| format!(" at `{node}`")).unwrap_or_default();
+            let place = node.as_ref().map(|node| format!(" at `{node}`")).unwrap_or_default();
             Err(ApiError::new("run_asks_nothing", format!("the run waits for no answer{place}")))
         }
     }

@@ -5,12 +5,13 @@ use botferry_engine::{
     lifecycle::{Admission, Idempotency, Invocation, Launch, Run, Spill, Stored},
 };
 use botferry_lang::{Effect, Plan};
+use botferry_queue_schema::InlineBlob;
 use botferry_store::Written;
 use botferry_types::{Digest, RunId, RunKey, Tenant, Timestamp, error_chain};
 
 use crate::{
     ApiError, Caller, Publisher,
-    code::{Origin, Prepared},
+    code::Origin,
     request::{LaunchRequest, RetryRequest, check_items, duration},
 };
 
@@ -96,8 +97,11 @@ impl Publisher {
         let invocation = caller.invocation(idempotency);
         let key = RunKey::new(&caller.tenant, &invocation.id);
         let code = prepared.code.clone();
-        self.admit(Admission { key, launch, code, invocation, parent: None, note: None }, &prepared)
-            .await
+        self.admit(
+            Admission { key, launch, code, invocation, parent: None, note: None },
+            prepared.inline.clone(),
+        )
+        .await
     }
 
     /// Checks inputs against a plan, and stores them if they are too large for the run's record.
@@ -117,13 +121,13 @@ impl Publisher {
     pub(crate) async fn admit(
         &self,
         admission: Admission<'_>,
-        prepared: &Prepared,
+        inline: Vec<InlineBlob>,
     ) -> Result<Run, ApiError> {
         let run = admission.into_run(Timestamp::now());
         match self.ledger.create(&run).await {
             Ok(Written::Applied) => {
                 self.launches.inc();
-                self.outbox.send(&run, prepared.inline.clone());
+                self.outbox.send(&run, inline);
                 Ok(run)
             }
             Ok(Written::Refused) => Err(ApiError::new("run_exists", "the run exists already")),
@@ -132,7 +136,7 @@ impl Publisher {
                 let message =
                     format!("the run store did not say whether it has run {}", run.run_id);
                 Err(ApiError::new("may_have_started", message)
-                    .hint("look the run up, or repeat the launch with the same idempotency key")
+                    .hint("look the run up first; only a launch with an idempotency key is safe to repeat")
                     .detail("run_id", &run.run_id))
             }
             Err(error) => Err(error.into()),

@@ -39,6 +39,7 @@ pub struct Publisher {
     shelf: code::Shelf,
     outbox: Arc<outbox::Outbox>,
     waiters: Arc<waiters::Waiters>,
+    listings: http::Listings,
     launches: Counter,
     /// Ends held replies and streams, so that a shutdown need not wait for them.
     stopping: CancellationToken,
@@ -58,6 +59,7 @@ impl Publisher {
             shelf: code::Shelf::new(ledger.clone(), options.catalog),
             outbox: Arc::new(outbox::Outbox::new(ledger.clone(), options.epoch)),
             waiters: waiters::Waiters::start(ledger.broker.listen()),
+            listings: http::Listings::default(),
             launches: Counter::default(),
             ledger,
             stopping,

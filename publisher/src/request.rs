@@ -62,6 +62,8 @@ pub struct ResumeRequest {
     pub answers: Map<String, Value>,
     /// Which human node the answers are for, if several wait. By default, the one the run shows.
     pub node: Option<String>,
+    /// The pause's `question`. With it, a repeated request cannot answer a later question.
+    pub question: Option<String>,
     pub force: bool,
     pub frozen: bool,
     pub source: Option<String>,

@@ -13,6 +13,8 @@ on_both!(
     answers_are_checked_and_a_bad_one_changes_nothing,
     the_workspace_comes_back_exactly_on_another_runner,
     branches_and_children_can_ask,
+    an_answer_lands_only_on_the_question_that_it_is_for,
+    an_answer_outlives_a_run_that_never_used_it,
     a_resume_freezes_afresh_and_checks_the_workflow,
     a_path_launch_keeps_its_bytes_unless_given_a_source,
     an_ended_run_continues_as_a_new_one,
@@ -97,6 +99,39 @@ async fn the_workspace_comes_back_exactly_on_another_runner(mut site: Site) {
     let runners = std::collections::BTreeSet::from_iter(column(&run["attempts"], "runner"));
     assert_eq!(runners.len(), 3);
     assert_eq!(site.text(0, &format!("runs files {} edited", id(&run))).await.stdout, "2\n");
+}
+
+async fn an_answer_lands_only_on_the_question_that_it_is_for(site: Site) {
+    site.write("asker/main.bot", gated("true", "true"));
+    site.write("middle/main.bot", "subbot down:\n  source: \"../asker/main.bot\"\nworkflow w:\n  entry: down\n  down -> done\n");
+    site.write(
+        "top/main.bot",
+        "router split:\n  mode: fan_out_all\nhuman own:\n  instructions: \"Mine?\"\n\
+         subbot nested:\n  source: \"../middle/main.bot\"\n\
+         workflow w:\n  entry: split\n  split -> own -> done\n  split -> nested -> done\n",
+    );
+    let top = site.json(3, "run top").await;
+    let middle = site.child_of(&top).await;
+    assert_eq!((&top["pause"]["node"], &middle["pause"]["node"]), (&json!("own"), &json!("gate")));
+
+    let seen = format!("--question {}", middle["pause"]["question"].as_str().unwrap());
+    assert_eq!(site.json(3, &approve(&middle, &seen)).await["pause"], top["pause"]);
+    assert_eq!(site.child_of(&top).await["status"], "completed");
+    site.refused("run_changed", &approve(&top, &seen)).await;
+    site.json(0, &approve(&top, "")).await;
+}
+
+async fn an_answer_outlives_a_run_that_never_used_it(mut site: Site) {
+    site.write("ask/main.bot", gated("true", "echo {{outputs.gate.ok}}"));
+    let paused = site.json(3, "run ask").await;
+    site.stop_runner();
+    site.json(0, &approve(&paused, "--detach")).await;
+    assert_eq!(site.json(0, &format!("runs cancel {}", id(&paused))).await["status"], "cancelled");
+    site.new_runner().await;
+    assert_eq!(
+        result(&site.json(0, &format!("runs retry {}", id(&paused))).await, "after"),
+        "true"
+    );
 }
 
 async fn branches_and_children_can_ask(mut site: Site) {

@@ -83,7 +83,7 @@ pub enum Command {
         #[arg(long, default_value = "mermaid")]
         format: GraphFormat,
     },
-    /// Serve the API on loopback, and execute every run of the embedded store
+    /// Serve the API on loopback, and execute the embedded store's runs of the default pool
     Dev {
         #[arg(long, env = "BOTFERRY_LISTEN", default_value = "127.0.0.1:7420")]
         listen: String,
@@ -212,6 +212,9 @@ pub enum Runs {
         /// Which human node the answers are for, if several wait
         #[arg(long)]
         node: Option<String>,
+        /// Refuse unless this very question is still open: `pause.question` in the run's JSON
+        #[arg(long, value_name = "KEY")]
+        question: Option<String>,
         /// Continue although the workflow has changed
         #[arg(long)]
         force: bool,

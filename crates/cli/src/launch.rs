@@ -35,9 +35,7 @@ pub fn detach(client: &Client, output: &Output, run: &RunSummary) -> Exit {
     let run_id = &run.run_id;
     output.result(run, || format!("{run_id}\n"));
     if client.embedded().is_some() && !run.status.is_settled() {
-        output.note(&format!(
-            "The run is waiting: `botferry runs wait {run_id}` executes it, and so does `botferry dev`."
-        ));
+        output.note(&format!("The run is waiting: `botferry runs wait {run_id}` executes it."));
     }
     Exit::Done
 }

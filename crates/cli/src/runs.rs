@@ -59,13 +59,23 @@ pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<
             };
             commands.continue_as(&target, "fork", &request, frozen.as_ref()).await
         }
-        Runs::Resume { target, answers, node, force, frozen: keep_bytes, source, allowances } => {
+        Runs::Resume {
+            target,
+            answers,
+            node,
+            question,
+            force,
+            frozen: keep_bytes,
+            source,
+            allowances,
+        } => {
             let frozen = source.as_deref().map(freeze).transpose()?;
             let changes_nothing =
                 answers.is_empty() && frozen.is_none() && allowances.budget.is_empty();
             let request = ResumeRequest {
                 answers: texts(answers),
                 node,
+                question,
                 force,
                 frozen: keep_bytes,
                 source: None,

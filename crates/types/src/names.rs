@@ -108,10 +108,11 @@ impl RunId {
         Self(format!("{}_{}", self.root(), &Digest::of(operation_key).hex()[..20]).into())
     }
 
-    /// The id of this run's automatic retry. It sorts next to this one.
+    /// The id of this run's automatic retry: the next one up, so that retries list in order.
     pub fn successor(&self) -> Self {
-        let (time, hex) = (&self.0[..self.0.len().min(15)], Digest::of(self.as_str()).hex());
-        Self(format!("{time}{}-8{}-{}", &hex[..3], &hex[3..6], &hex[6..18]).into())
+        let (head, random) = self.0.rsplit_once('-').unwrap_or((&self.0, ""));
+        let next = u64::from_str_radix(random, 16).unwrap_or(0).wrapping_add(1) % (1 << 48);
+        Self(format!("{head}-{next:012x}").into())
     }
 
     /// The run whose record holds this run's state: itself, unless it is a child.
@@ -169,6 +170,12 @@ mod tests {
             assert!(text.parse::<Tenant>().is_err(), "{text:?}");
         }
         assert!("a".repeat(64).parse::<Tenant>().is_ok());
+    }
+
+    #[test]
+    fn a_retry_sorts_right_after_its_run() {
+        let run: RunId = "019b7d3e-5a00-7000-8000-0000000000ff".parse().unwrap();
+        assert_eq!(run.successor().as_str(), "019b7d3e-5a00-7000-8000-000000000100");
     }
 
     #[test]

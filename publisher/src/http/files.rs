@@ -1,6 +1,6 @@
 //! Routes that move files: a run's workspace out, and a collection's layers in.
 
-use std::{io, path::PathBuf};
+use std::{io, path::PathBuf, sync::Arc};
 
 use axum::{
     Json,
@@ -11,9 +11,10 @@ use axum::{
 };
 use botferry_bundle::{LAYER_STORED_BYTES_MAX, verify_stored};
 use botferry_ledger::{LedgerError, off_thread, saved_workspace};
-use botferry_types::{Digest, RunKey, error_chain};
-use botferry_workspace::{Entry, Kind, Saved, WorkspaceError};
+use botferry_types::{Digest, RunKey, Tenant, error_chain};
+use botferry_workspace::{ENTRIES_MAX, Entry, Kind, Saved, WorkspaceError};
 use bytes::Bytes;
+use quick_cache::{Weighter, sync::Cache};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -24,16 +25,36 @@ use super::{
 };
 use crate::{ApiError, Caller, Publisher};
 
+/// Holds two workspaces of the largest size.
+const LISTED_ENTRIES_MAX: u64 = 2 * ENTRIES_MAX as u64;
+
+/// The workspaces that were listed last, so that each page does not read a whole index again.
+pub struct Listings(Cache<(Tenant, Digest), Arc<[Entry]>, ByEntries>);
+
+#[derive(Clone)]
+struct ByEntries;
+
+impl<K> Weighter<K, Arc<[Entry]>> for ByEntries {
+    fn weight(&self, _: &K, entries: &Arc<[Entry]>) -> u64 {
+        entries.len() as u64 + 1
+    }
+}
+
+impl Default for Listings {
+    fn default() -> Self {
+        // So few items make one shard, which can then take the largest listing.
+        Self(Cache::with_weighter(16, LISTED_ENTRIES_MAX, ByEntries))
+    }
+}
+
 impl Publisher {
     /// A child works in its root's workspace, and so shows the same files.
-    async fn workspace(&self, key: &RunKey) -> Result<(Saved, Vec<Entry>), LedgerError> {
+    async fn workspace(&self, key: &RunKey) -> Result<(Saved, Arc<[Entry]>), LedgerError> {
         let saved = saved_workspace(&self.ledger.find(key).await?.root)?;
-        let mut blobs = self.ledger.blocking_blobs(&key.tenant);
-        off_thread(move || {
-            let entries = botferry_workspace::list(&saved, &mut blobs)?;
-            Ok((saved, entries))
-        })
-        .await
+        let name = (key.tenant.clone(), Digest::of(json!(saved).to_string()));
+        let (listed, mut blobs) = (saved.clone(), self.ledger.blocking_blobs(&key.tenant));
+        let list = off_thread(move || botferry_workspace::list(&listed, &mut blobs).map(Arc::from));
+        Ok((saved, self.listings.0.get_or_insert_async(&name, list).await?))
     }
 }
 

@@ -12,6 +12,7 @@ use axum::{
     routing::{get, post, put},
 };
 
+pub use self::files::Listings;
 use crate::{ApiError, Publisher};
 
 type Shared = axum::extract::State<Arc<Publisher>>;

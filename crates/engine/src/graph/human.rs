@@ -9,7 +9,7 @@ use super::{
     inputs::convert_answer,
     node::needs_model,
     scene::{Input, Mapped},
-    store::{Held, Kind, Scope, operation_key},
+    store::{Held, Kind, Scope},
     value,
 };
 
@@ -20,13 +20,14 @@ const ASKED_BYTES_MAX: usize = 4 * QUESTION_BYTES_MAX;
 
 impl Machine {
     /// Answers the open question with this key, with values that [`check_answer`] passed. The
-    /// answer is part of the next changes. An unknown key is ignored.
+    /// answer is part of the next changes. An unknown key is ignored. The key may be that of an
+    /// earlier run, whose checkpoint this one has inherited.
     ///
     /// [`check_answer`]: super::check_answer
     pub fn answer(&mut self, key: &str, values: Map<String, Value>) {
         let asks = |id: &&Scope| {
             matches!(self.node_of(id).1.kind, NodeKind::Human(_))
-                && operation_key(&id.run_id(&self.setting.run_id), &self.position(id)) == key
+                && key.ends_with(&self.position(id))
         };
         let Some(id) = self.strands.keys().find(asks).cloned() else { return };
         let Ok(answer) = Held::new(values.into()) else { return };

@@ -2,7 +2,7 @@
 
 use botferry_types::{Coded, RunId, RunnerId, Timestamp};
 
-use super::{Answer, Code, Launch, Log, Progress, Request, Spill, Status, Stored};
+use super::{ATTEMPTS_MAX, Answer, Code, Launch, Log, Progress, Request, Spill, Status, Stored};
 use crate::{
     Reason,
     graph::{Effect, Ending, Operation, Outcome, Question},
@@ -106,7 +106,7 @@ pub enum Stop {
 
 #[derive(Clone, Debug)]
 pub struct Resumption {
-    /// The pause that the caller saw. An answer never lands on a later one.
+    /// Names the pause that was checked, so that nothing lands on a later one.
     pub dispatch: u64,
     pub actor: String,
     pub answer: Option<Answer>,
@@ -122,6 +122,8 @@ pub enum Refusal {
     NotPaused(Status),
     #[error("the run has moved on since this was asked")]
     Superseded,
+    #[error("the run has had {ATTEMPTS_MAX} attempts, which is the limit")]
+    TooManyAttempts,
 }
 
 impl Coded for Refusal {
@@ -130,6 +132,12 @@ impl Coded for Refusal {
             Self::Ended(_) => "run_ended",
             Self::NotPaused(_) => "run_active",
             Self::Superseded => "run_changed",
+            Self::TooManyAttempts => "run_too_many_attempts",
         }
+    }
+
+    fn hint(&self) -> Option<String> {
+        (*self == Self::TooManyAttempts)
+            .then(|| "`botferry runs fork` continues it as a new run".into())
     }
 }

@@ -8,10 +8,12 @@ use super::{
 };
 use crate::{Reason, graph::Question};
 
-/// A run is parked when this many runners in a row vanish with it before it finishes an operation.
+/// A run is parked when this many of its attempts in a row are lost before it finishes an operation.
 pub const LOSSES_MAX: usize = 5;
 /// A run is parked when this many of its messages in a row arrive damaged.
 pub const DAMAGED_MESSAGES_MAX: u32 = 3;
+/// Every step rewrites the list of attempts, so a run with this many is not resumed again.
+pub const ATTEMPTS_MAX: usize = 1000;
 
 const PARKED: &str = "parked";
 
@@ -118,6 +120,9 @@ impl Run {
         if resumption.dispatch != self.dispatch {
             return Err(Refusal::Superseded);
         }
+        if self.attempts.len() >= ATTEMPTS_MAX {
+            return Err(Refusal::TooManyAttempts);
+        }
         if let Some(answer) = &resumption.answer {
             let asked = self.questions().iter().find(|q| q.operation_key == answer.operation_key);
             let Question { run_id, node, .. } = asked.ok_or(Refusal::Superseded)?.clone();
@@ -140,7 +145,7 @@ impl Run {
         }
         self.losses.push(runner.clone());
         if self.losses.len() >= LOSSES_MAX {
-            self.park(format!("{LOSSES_MAX} runners in a row were lost while executing this run"));
+            self.park(format!("{LOSSES_MAX} attempts in a row were lost without progress"));
         } else {
             self.release(format!("runner {runner} was lost"));
         }
@@ -232,7 +237,7 @@ impl Run {
         let retries_left =
             self.launch.retry.is_some_and(|policy| self.invocation.retry < policy.retries);
         let failed = matches!(end.status, Status::Failed | Status::TimedOut);
-        if failed && retries_left && self.request() != Some(Request::Cancel) {
+        if failed && retries_left && self.request().is_none() {
             end.retried_as = Some(self.run_id.successor());
         }
         end.degraded |= self.launch.waived;

@@ -127,7 +127,7 @@ impl Admission<'_> {
             }),
             workspace_id: inherited.map_or(&self.key.run_id, |(run, _)| &run.workspace_id).clone(),
             progress: inherited.map_or_else(Progress::default, |(run, _)| run.progress.inherit()),
-            answers: Vec::new(),
+            answers: inherited.map(|(run, _)| run.answers.clone()).unwrap_or_default(),
             attempts: Vec::new(),
             open: Vec::new(),
             children: Vec::new(),

@@ -18,7 +18,7 @@ mod view;
 
 pub use checkpoint::{Checkpoint, OpenCheckpoint, Part, Spill, Stored};
 pub use command::{Command, Happening, Refusal, Report, Resumption, Stop};
-pub use decide::{DAMAGED_MESSAGES_MAX, LOSSES_MAX, decide};
+pub use decide::{ATTEMPTS_MAX, DAMAGED_MESSAGES_MAX, LOSSES_MAX, decide};
 pub use event::{EndedOperation, Event, EventKind, Journal, Log, OperationStatus, Stream};
 pub use launch::{
     Admission, Code, Idempotency, Invocation, Launch, Lineage, Relation, RetryPolicy,

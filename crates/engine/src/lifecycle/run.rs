@@ -222,6 +222,21 @@ impl Run {
         }
     }
 
+    /// What this run or one of its children asks, and then what that one's descendants ask.
+    pub fn questions_of(&self, run_id: &RunId) -> Vec<&Question> {
+        let concerns = |question: &&Question| {
+            let mut line = std::iter::successors(Some(&question.run_id), |id| self.parent_of(id));
+            line.any(|id| id == run_id)
+        };
+        let mut questions: Vec<_> = self.questions().iter().filter(concerns).collect();
+        questions.sort_by_key(|question| question.run_id != *run_id);
+        questions
+    }
+
+    fn parent_of(&self, run_id: &RunId) -> Option<&RunId> {
+        self.children.iter().find(|child| child.run_id == *run_id).map(|child| &child.parent)
+    }
+
     /// Whether a publisher has yet to start a retry: the one this run owes, or this run itself.
     pub fn awaits_retry(&self) -> bool {
         matches!(self.state, State::Delayed { .. })

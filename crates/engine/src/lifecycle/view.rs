@@ -53,6 +53,8 @@ pub struct PauseView {
     pub instructions: String,
     /// The run that asks, which may be a child; none if nothing is asked.
     pub run_id: Option<RunId>,
+    /// Names this very question, so that an answer cannot land on a later one.
+    pub question: Option<String>,
     pub input: Value,
     pub fields: Vec<AnswerField>,
 }
@@ -98,14 +100,14 @@ impl Run {
                 })
             }),
             pause: pause.map(|pause| {
-                let own = pause.questions.iter().find(|question| question.run_id == *run_id);
-                let question = own.or(pause.questions.first());
+                let question = self.questions_of(run_id).first().copied();
                 PauseView {
                     node: question.map(|q| q.node.clone()).or(pause.node.clone()),
                     instructions: question
                         .map_or(&pause.reason.message, |q| &q.instructions)
                         .clone(),
                     run_id: question.map(|q| q.run_id.clone()),
+                    question: question.map(|q| q.operation_key.clone()),
                     input: question.map(|q| q.input.clone()).unwrap_or_default(),
                     fields: question.map(|q| q.fields.clone()).unwrap_or_default(),
                 }

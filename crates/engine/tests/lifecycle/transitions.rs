@@ -123,6 +123,18 @@ fn a_resume_does_not_land_on_a_later_pause() {
 }
 
 #[test]
+fn a_run_is_resumed_up_to_its_limit_of_attempts() {
+    let mut paused = after(&running(), last_report(&running(), Stop::Asking(vec![])));
+    paused.attempts = vec![paused.attempts[0].clone(); ATTEMPTS_MAX - 1];
+    let last = claimed(&after(&paused, resumption(&paused, None)), "a");
+    let full = after(&last, last_report(&last, Stop::Asking(vec![])));
+    assert_eq!(
+        decide(&full, &resumption(&full, None), at(0)).unwrap_err(),
+        Refusal::TooManyAttempts
+    );
+}
+
+#[test]
 fn retries_are_owed_within_the_policy_and_inherit_the_checkpoint() {
     let mut first = admission();
     first.launch.retry = Some(RetryPolicy { retries: 2, backoff: Duration::from_secs(3) });
