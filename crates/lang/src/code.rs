@@ -82,5 +82,7 @@ codes! {
     Warning DeadEnd "dead_end" "add an edge, to `done` if the run ends here",
     Warning UncappedCycle "uncapped_cycle" "mark an edge of the cycle with `as NAME(N)`, or set `max_iterations`",
     Warning ParallelWriters "parallel_writers" "run them in sequence, or mark agents `readonly` and subbots `isolated`",
+    Warning IdleAwait "idle_await" "branches end at the first node with edges from several others: let their paths meet only at the `await` node",
+    Warning StarvedWait "starved_wait" "put the emitting branch's edge first, or raise `max_parallel_branches`",
     Warning TooManyDiagnostics "too_many_diagnostics" "fix those above, and validate again",
 }

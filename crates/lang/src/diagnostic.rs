@@ -57,7 +57,7 @@ impl fmt::Display for Diagnostic {
 }
 
 /// Escapes what a terminal would obey: control characters and changes of writing direction.
-fn printable(text: &str) -> String {
+pub(crate) fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
         if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {

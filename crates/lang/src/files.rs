@@ -31,13 +31,17 @@ pub enum LoadError {
     TooLarge(usize),
     #[error("line {0} is not UTF-8")]
     NotUtf8(usize),
+    #[error("line {0} ends in a bare CR; save the file with LF or CRLF line ends")]
+    BareCr(usize),
 }
 
 impl LoadError {
     pub fn code(&self) -> Code {
         match self {
             Self::Source(SourceError::Missing) => Code::MissingFile,
-            Self::Source(SourceError::Refused(_)) | Self::NotUtf8(_) => Code::UnreadableFile,
+            Self::Source(SourceError::Refused(_)) | Self::NotUtf8(_) | Self::BareCr(_) => {
+                Code::UnreadableFile
+            }
             Self::TooLarge(_) => Code::LimitExceeded,
         }
     }
@@ -56,6 +60,9 @@ impl Files {
             LoadError::NotUtf8(bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count())
         })?;
         let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
+        if let Some((before, _)) = text.split_once('\r') {
+            return Err(LoadError::BareCr(before.split('\n').count()));
+        }
         let id = self.add(path, &text);
         self.by_path.insert(self.path(id), id);
         Ok(id)

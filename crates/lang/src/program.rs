@@ -70,6 +70,7 @@ impl Loader<'_> {
             }
         }
         self.open.pop();
+        self.program.declarations.reserve(file.declarations.len());
         for declaration in file.declarations {
             if declaration.kind == Kind::Workflow && !self.open.is_empty() {
                 let message = "an imported fragment declares a workflow";

@@ -5,6 +5,7 @@ use std::{collections::HashSet, fmt::Display};
 use crate::{
     Diagnostic, Severity, Source,
     code::Code,
+    diagnostic::printable,
     files::Files,
     limits::{DIAGNOSTICS_MAX, EXPANDED_BYTES_MAX},
     text::{FileId, Span},
@@ -142,12 +143,12 @@ impl Report {
             Diagnostic {
                 severity: code.severity(),
                 code: code.name().into(),
-                message,
+                message: printable(&message),
                 file: self.files.path(span.file).to_string(),
                 line: self.files.line(span),
                 column,
                 excerpt,
-                hint,
+                hint: printable(&hint),
             }
         };
         self.problems.into_iter().map(diagnostic).collect()

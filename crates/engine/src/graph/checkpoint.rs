@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use botferry_lang::plan::{EdgeId, NodeId, NodeKind, Workflow, WorkflowId};
+use botferry_lang::plan::{EdgeId, NodeId, NodeKind, Subbot, Workflow, WorkflowId};
 use botferry_types::RunId;
 use serde::{Deserialize, Serialize};
 
@@ -178,10 +178,10 @@ impl Machine {
             }
             Owner::Subbot(owner) => {
                 let (workflow, node) = self.node_of(owner);
-                let NodeKind::Subbot(subbot) = &node.kind else {
+                let NodeKind::Subbot(Subbot { workflow: Some(child), .. }) = node.kind else {
                     return Err(mismatch(workflow, &node.name, "is no longer a subbot"));
                 };
-                let strand = Strand::main(id, saved.owner.clone(), subbot.workflow, nowhere);
+                let strand = Strand::main(id, saved.owner.clone(), child, nowhere);
                 (strand, owner.child(&self.position(owner)))
             }
             Owner::FanOut(owner, index) => {

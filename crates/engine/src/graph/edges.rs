@@ -32,10 +32,14 @@ pub(super) struct LoopState {
 impl Machine {
     pub(super) fn leave(&mut self, id: &Scope) -> Result<(), Fault> {
         let edge = match self.node_of(id).1.kind {
-            NodeKind::Router(Router::RoundRobin) => self.take_turn(id)?,
-            _ => self.select(id)?,
+            NodeKind::Router(Router::RoundRobin) => self.take_turn(id),
+            _ => self.select(id),
         };
-        self.cross(id, edge)
+        if edge.as_ref().is_err_and(|fault| fault.code == NO_OUTGOING_EDGE) {
+            // The same output would match nothing again, so a resume asks the node for another.
+            self.edit(id).phase = Phase::Ready;
+        }
+        self.cross(id, edge?)
     }
 
     /// The first guard that holds; then a live back-edge, `else` and the plain edge, in that order.

@@ -28,12 +28,11 @@ pub enum InputError {
     InvalidBudget { name: String, expected: String, given: String },
     #[error("`{node}` needs at least one answer")]
     NoAnswer { node: String },
-    #[error("`{node}` needs an answer for `{name}`, of type {type_name}")]
-    MissingAnswer { node: String, name: String, type_name: String },
     #[error("`{node}` does not ask for {name:?}")]
     UnknownAnswer { node: String, name: String, declared: Vec<String> },
-    #[error("answer `{name}` must be {expected}, not {given}")]
-    InvalidAnswer { name: String, expected: String, given: String },
+    /// Every field that is mistyped or missing, and the names of the latter.
+    #[error("{}", problems.join("; "))]
+    InvalidAnswers { problems: Vec<String>, missing: Vec<String> },
     #[error("the {what} are {excess}")]
     TooLarge { what: &'static str, excess: value::Excess },
 }
@@ -46,10 +45,9 @@ impl Coded for InputError {
             Self::UnknownPreset { .. } => "unknown_preset",
             Self::MissingAttachment { .. } => "missing_attachment",
             Self::UnknownBudgetKey { .. } | Self::InvalidBudget { .. } => "invalid_budget",
-            Self::NoAnswer { .. }
-            | Self::MissingAnswer { .. }
-            | Self::UnknownAnswer { .. }
-            | Self::InvalidAnswer { .. } => "invalid_answer",
+            Self::NoAnswer { .. } | Self::UnknownAnswer { .. } | Self::InvalidAnswers { .. } => {
+                "invalid_answer"
+            }
             Self::TooLarge { .. } => "value_too_large",
         }
     }
@@ -67,7 +65,9 @@ impl Coded for InputError {
             ),
             Self::UnknownBudgetKey { .. } => Some(format!("the keys are {BUDGET_KEYS}")),
             Self::NoAnswer { .. } => Some("add `--answer NAME=VALUE`".into()),
-            Self::MissingAnswer { name, .. } => Some(format!("add `--answer {name}=VALUE`")),
+            Self::InvalidAnswers { missing, .. } if !missing.is_empty() => {
+                Some(format!("add `--answer {}=VALUE`", missing.join("=VALUE --answer ")))
+            }
             _ => None,
         }
     }
@@ -146,6 +146,7 @@ pub(super) fn convert_answer(
     fields: &[AnswerField],
     values: Map<String, Value>,
 ) -> Result<Map<String, Value>, InputError> {
+    let mut problems = Vec::new();
     let answers = convert_all("answers", values, |name, given| {
         if fields.is_empty() {
             return Ok(given);
@@ -156,19 +157,25 @@ pub(super) fn convert_answer(
             return Err(InputError::UnknownAnswer { node: node.into(), name, declared });
         };
         let ty = Type::deserialize(Value::from(field.type_name.as_str())).unwrap_or(Type::Json);
-        convert(&constraint(ty, &field.choices), given).map_err(|(expected, given)| {
-            InputError::InvalidAnswer { name: name.into(), expected, given }
-        })
+        Ok(convert(&constraint(ty, &field.choices), given).unwrap_or_else(|(expected, given)| {
+            problems.push(format!("answer `{name}` must be {expected}, not {given}"));
+            Value::Null
+        }))
     })?;
-    match fields.iter().find(|field| !answers.contains_key(&field.name)) {
-        Some(field) => Err(InputError::MissingAnswer {
-            node: node.into(),
-            name: field.name.clone(),
-            type_name: field.type_name.clone(),
-        }),
-        None if answers.is_empty() => Err(InputError::NoAnswer { node: node.into() }),
-        None => Ok(answers),
+    let mut missing = Vec::new();
+    for AnswerField { name, type_name, .. } in fields {
+        if !answers.contains_key(name) {
+            problems.push(format!("`{node}` needs an answer for `{name}`, of type {type_name}"));
+            missing.push(name.clone());
+        }
     }
+    if !problems.is_empty() {
+        return Err(InputError::InvalidAnswers { problems, missing });
+    }
+    if answers.is_empty() {
+        return Err(InputError::NoAnswer { node: node.into() });
+    }
+    Ok(answers)
 }
 
 /// What a schema's field asks of a value.
@@ -179,7 +186,7 @@ pub(super) fn constraint(ty: Type, choices: &[String]) -> Var {
 fn convert_all(
     what: &'static str,
     values: Map<String, Value>,
-    convert: impl Fn(&str, Value) -> Result<Value, InputError>,
+    mut convert: impl FnMut(&str, Value) -> Result<Value, InputError>,
 ) -> Result<Map<String, Value>, InputError> {
     let mut converted = Map::new();
     for (name, given) in values {
@@ -197,7 +204,16 @@ fn convert(var: &Var, given: Value) -> Result<Value, (String, String)> {
     let value = given.as_str().and_then(|text| var.ty.from_text(text)).unwrap_or(given);
     match var.check(&value) {
         Ok(()) => Ok(value),
-        Err(expected) => Err((expected, value::shown(&value))),
+        Err(expected) => Err((expected, misfit(var.ty, &value))),
+    }
+}
+
+/// A value that does not fit its type, for a message. Of a list of strings, the item at fault.
+pub(super) fn misfit(ty: Type, given: &Value) -> String {
+    let items = given.as_array().filter(|_| ty == Type::StringList).into_iter().flatten();
+    match items.enumerate().find(|(_, item)| !item.is_string()) {
+        Some((index, item)) => format!("a list with {} at index {index}", value::shown(item)),
+        None => value::shown(given),
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     failure::{
         Fault, INVALID_DURATION, NODE_UNSUPPORTED, SCHEMA_MISMATCH, TOOL_TIMEOUT, WAIT_TIMEOUT,
     },
-    inputs::constraint,
+    inputs::{constraint, misfit},
     machine::{Alarm, millis},
     mentions::DURATION_KEY,
     scene::{Input, Mapped, Scene},
@@ -162,6 +162,9 @@ impl Machine {
     pub(super) fn keep_output(&mut self, id: &Scope, mut output: Value) -> Result<(), Fault> {
         let plan = self.plan.clone();
         let (_, node) = self.node_in(&plan, id);
+        // These only pass on what they are given, which may be nothing.
+        let is_silent = matches!(node.kind, NodeKind::Router(_) | NodeKind::Emit { .. })
+            && output.as_object().is_some_and(Map::is_empty);
         if let Some(fields) = output.as_object_mut().filter(|_| self.run_of(id).mentions.duration) {
             let since = self.strands[id].opened_at().unwrap_or(self.clock);
             fields.insert(DURATION_KEY.into(), millis(self.clock.saturating_sub(since)).into());
@@ -177,7 +180,9 @@ impl Machine {
         let strand = self.edit(id);
         strand.phase = Phase::Leaving;
         strand.step = strand.step.wrapping_add(1);
-        strand.last = Some(node.name.clone());
+        if !is_silent {
+            strand.last = Some(node.name.clone());
+        }
         Ok(())
     }
 
@@ -259,7 +264,7 @@ fn compute(scene: &Scene, node: NodeId, fields: &BTreeMap<String, Expr>) -> Resu
             continue;
         };
         constraint(field.ty, &field.choices).check(result).map_err(|expected| {
-            let (name, given) = (&field.name, value::shown(result));
+            let (name, given) = (&field.name, misfit(field.ty, result));
             Fault::new(SCHEMA_MISMATCH, format!("field `{name}` must be {expected}, not {given}"))
         })?;
     }

@@ -54,11 +54,14 @@ impl Run {
             "" => setting.collection_dir.clone(),
             directory => format!("{}/{directory}", setting.collection_dir),
         };
-        let variables = vec![
+        let mut variables = vec![
             ("BUNDLE_SKILLS_DIR".into(), format!("{bundle}/skills")),
             ("BUNDLE_DIR".into(), bundle),
             ("BOTFERRY_RUN_ID".into(), id.to_string()),
         ];
+        // Nothing is kept between runs. A launch that uses this directory has waived `memory`.
+        let scratch = setting.environment.get("PROJECT_SCRATCH_DIR");
+        variables.extend(scratch.map(|scratch| ("PROJECT_MEMORY_DIR".into(), scratch.clone())));
         let mut caps = workflow.budget.clone();
         override_budget(&mut caps, &inputs.budget)?;
         let mut run = Self {

@@ -1,11 +1,11 @@
 //! Subbot nodes: a child run that starts from its parent's `with`, and gives back its last output.
 
-use botferry_lang::plan::Subbot;
+use botferry_lang::plan::{Subbot, Type};
 use serde_json::{Map, Value};
 
 use super::{
     Effect, Inputs, Machine, Outcome,
-    failure::{Fault, NESTING_TOO_DEEP},
+    failure::{Fault, NESTING_TOO_DEEP, NODE_UNSUPPORTED},
     machine::Alarm,
     node::LEASE_PREFIX,
     scene::{Input, Mapped, Scene},
@@ -28,18 +28,25 @@ impl Machine {
             let message = format!("subbots nest deeper than {SUBBOT_DEPTH_MAX}");
             return Err(Fault::new(NESTING_TOO_DEEP, message));
         }
-        let workflow = &self.plan[subbot.workflow];
+        let unresolved = || Fault::new(NODE_UNSUPPORTED, "a `bot://` source is not resolved");
+        let workflow_id = subbot.workflow.ok_or_else(unresolved)?;
+        let workflow = &self.plan[workflow_id];
         let with = Scene::mapped([(self.scene(id).with(Input::Mapped(input)), &subbot.with)])?;
         let leases = input.fields.iter().filter(|(key, _)| key.starts_with(LEASE_PREFIX));
         let given = leases.map(|(key, member)| (key.clone(), member.clone())).chain(with);
-        // A missing value leaves the child its default.
-        let vars =
-            given.filter(|(name, value)| workflow.vars.contains_key(name) && !value.is_null());
+        let vars = given.filter_map(|(name, value)| match (workflow.vars.get(&name)?.ty, value) {
+            // A missing value leaves the child its default.
+            (_, Value::Null) => None,
+            (Type::String, scalar @ (Value::Bool(_) | Value::Number(_))) => {
+                Some((name, scalar.to_string().into()))
+            }
+            (_, value) => Some((name, value)),
+        });
         let inputs = Inputs { vars: vars.collect(), ..Inputs::default() };
 
         let bot = workflow.path.strip_suffix("/main.bot").unwrap_or(&workflow.path).to_owned();
         let child = id.child(&self.position(id));
-        self.open_run(&child, Owner::Subbot(id.clone()), subbot.workflow, &inputs)?;
+        self.open_run(&child, Owner::Subbot(id.clone()), workflow_id, &inputs)?;
         let (run_id, parent) = (self.runs[&child].id.clone(), self.run_of(id).id.clone());
         self.effects.push(Effect::ChildStarted { run_id, parent, bot });
         Ok(())

@@ -177,7 +177,13 @@ impl Machine {
         let mut findings = Default::default();
         if exit.status != 0 {
             if policy != Policy::BestEffort {
-                let subject = "after the command, the postcondition";
+                let subject = match policy {
+                    Policy::Recover => {
+                        "`policy: recover` needs a model, which this version does not call: \
+                         after the command, the postcondition"
+                    }
+                    _ => "after the command, the postcondition",
+                };
                 return Err(exit.fault(POSTCONDITION_FAILED, subject));
             }
             self.degrade(id);

@@ -3,7 +3,7 @@
 //!
 //! Strands that it stops keep their place, so the failed run's checkpoint is one to resume from.
 
-use botferry_lang::plan::Fail;
+use botferry_lang::plan::{Fail, NodeKind};
 
 use super::{
     Ending, Machine, Outcome, Standing,
@@ -17,6 +17,8 @@ use crate::Reason;
 impl Machine {
     pub(super) fn fail(&mut self, id: &Scope, mut reason: Reason) {
         let mut id = id.clone();
+        let mut is_final = reason.code != BUDGET_EXCEEDED
+            && matches!(&self.node_of(&id).1.kind, NodeKind::Fail(fail) if !fail.resumable);
         loop {
             self.cancel_below(&id);
             self.rewind(&id, Ending::Failed(reason.clone()));
@@ -30,12 +32,20 @@ impl Machine {
                 Owner::FanOut(parent, _) => id = parent,
                 Owner::Subbot(parent) => {
                     self.close_run(&id, Outcome::Failed(reason.clone()));
-                    if spent {
+                    if std::mem::take(&mut is_final) {
+                        // Continuing it could only fail again, so a resume starts it anew.
+                        self.discard(&id);
+                    } else if spent {
                         // A resume can raise only the root's caps, so the child's start anew.
                         self.store.remove(&id, Kind::Usage, "");
                     }
                     let (name, Reason { code, message }) = (&self.node_of(&parent).1.name, reason);
-                    let message = format!("subbot `{name}` failed with {code}: {message}");
+                    let message = match message.strip_prefix("subbot ") {
+                        Some(inner) if code == SUBBOT_FAILED => {
+                            format!("subbot `{name}` > {inner}")
+                        }
+                        _ => format!("subbot `{name}` failed with {code}: {message}"),
+                    };
                     (id, reason) = (parent, Reason::new(SUBBOT_FAILED, message));
                 }
             }

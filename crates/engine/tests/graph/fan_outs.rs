@@ -449,3 +449,34 @@ fn a_wait_times_out_and_a_crash_does_not_extend_it() {
     // The waiting branch holds the only slot, so the emitter never starts.
     bot(EVENTS).budget("max_parallel_branches", 1).run().expect("WAIT_TIMEOUT");
 }
+
+#[test]
+fn a_collector_reads_its_own_failed_branches() {
+    let run = bot(r#"
+router r:
+  mode: fan_out_all
+
+tool bad:
+  command: `exit 1`
+
+compute good:
+  expr:
+    n: "1"
+
+compute j:
+  await: best_effort
+  expr:
+    direct: "length(outputs.j._failed_branches)"
+    mapped: "length(input.failed)"
+
+workflow w:
+  entry: r
+  r -> bad
+  r -> good
+  bad -> j
+  good -> j with { failed: "{{outputs.j._failed_branches}}" }
+  j -> done
+"#)
+    .run();
+    assert_eq!(run.expect("degraded").outputs()["j"], json!({"direct": 1, "mapped": 1}));
+}

@@ -147,3 +147,14 @@ workflow w:
         (&json!("ab"), "x\n")
     );
 }
+
+#[test]
+fn all_missing_and_mistyped_answers_are_reported_at_once() {
+    let run = bot(GATE).run();
+    let values = fields(json!({"ok": "maybe", "tags": ["a", 1], "extra": 1}));
+    let error = check_answer(&run.questions()[0], values).unwrap_err();
+    for part in ["`ok` must be", "a list with 1 at index 1", "for `count`", "for `level`"] {
+        assert!(error.to_string().contains(part), "{error}");
+    }
+    assert_eq!(error.hint().unwrap(), "add `--answer count=VALUE --answer level=VALUE`");
+}

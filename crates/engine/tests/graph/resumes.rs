@@ -158,3 +158,27 @@ fn a_fail_that_is_not_resumable_fails_again() {
     run.expect("OVER_QUOTA");
     assert_eq!(run.touch("fixed").resume().expect("OVER_QUOTA").path(), "over");
 }
+
+#[test]
+fn a_child_that_ended_at_a_fail_node_starts_anew_and_its_ancestors_continue() {
+    let named = QUOTA.replace("resumable: true", "");
+    let plain =
+        QUOTA.replace("check -> over when not ok", "check -> fail when not ok\n  check -> over");
+    let middle = "tool t:\n  command: `echo x >> ran`\n\nsubbot s:\n  source: \"leaf.bot\"\n\n\
+                  workflow w:\n  entry: t\n  t -> s\n  s -> done\n";
+    for leaf in [named, plain] {
+        let mut run = parent("", middle).file("leaf.bot", &leaf).run();
+        run.expect("SUBBOT_FAILED");
+        run.touch("fixed").resume().expect("completed");
+        assert_eq!((run.read("checked"), run.read("ran")), ("n1\nn1\n".into(), "x\n".into()));
+    }
+}
+
+#[test]
+fn a_node_that_no_edge_left_runs_again_under_a_new_key() {
+    let mut run = bot(&QUOTA.replace(r#"'{"ok":false}'"#, "'{}'")).run();
+    let failed = run.expect("NO_OUTGOING_EDGE").log.started[1].key.replace("run-1", "");
+    assert_eq!(run.touch("fixed").resume().expect("completed").path(), "check");
+    assert!(!run.log.started[0].key.ends_with(&failed));
+    assert_eq!(run.read("checked"), "n1\nn1\n");
+}

@@ -124,7 +124,8 @@ workflow w:
     let run = recursive.clone().var("left", SUBBOT_DEPTH_MAX).run();
     assert_eq!(run.expect("completed").outputs()["deeper"], json!({"more": false, "left": -1}));
     let run = recursive.var("left", SUBBOT_DEPTH_MAX + 1).run();
-    run.expect_failure("SUBBOT_FAILED", "NESTING_TOO_DEEP");
+    run.expect_failure("SUBBOT_FAILED", "`deeper` > `deeper` failed with NESTING_TOO_DEEP");
+    assert!(!run.reason().message.contains("SUBBOT_FAILED"));
 }
 
 #[test]
@@ -136,4 +137,31 @@ fn a_child_gets_the_member_that_its_parent_leased() {
                   workflow w:\n  entry: kid\n  resources:\n    port: [\"p1\"]\n  kid -> done\n";
     let run = bot(source).file("child.bot", child).run();
     assert_eq!(run.result("kid"), format!("p1 {}", run.log.children[0].0));
+}
+
+#[test]
+fn a_scalar_is_printed_for_a_childs_string_var() {
+    let source = "vars:\n  v: json\n\nsubbot kid:\n  source: \"child.bot\"\n  \
+                  with { text: \"{{vars.v}}\" }\n\nworkflow w:\n  entry: kid\n  kid -> done\n";
+    let launch = bot(source).file("child.bot", ECHO);
+    for text in ["42", "0.5", "true"] {
+        assert_eq!(launch.clone().var("v", text).run().outputs()["kid"]["got"]["text"], text);
+    }
+    launch.var("v", "[1]").run().expect("INVALID_INPUT");
+}
+
+#[test]
+fn an_empty_router_or_emit_is_not_a_childs_output() {
+    let last = |node: &str, with: &str| {
+        let child = format!(
+            "compute c:\n  expr:\n    ok: \"true\"\n\n{node}\n\n\
+             workflow child:\n  entry: c\n  c -> z {with}\n  z -> done\n"
+        );
+        parent("", &child).run().outputs()["kid"].clone()
+    };
+    let router = "router z:\n  mode: condition";
+    assert_eq!(last(router, ""), json!({"ok": true}));
+    assert_eq!(last("emit z:\n  event: e", ""), json!({"ok": true}));
+    assert_eq!(last(router, r#"with { a: "b" }"#), json!({"a": "b"}));
+    assert_eq!(last("tool z:\n  command: `echo {}`", ""), json!({}));
 }

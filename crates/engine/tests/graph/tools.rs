@@ -155,6 +155,7 @@ fn the_policy_decides_what_an_unmet_postcondition_does() {
         tool(&format!("{properties}{policy}")).run()
     };
     unmet("required").expect_failure("POSTCONDITION_FAILED", "status 4: absent");
+    unmet("recover").expect_failure("POSTCONDITION_FAILED", "`policy: recover` needs a model");
     let run = unmet("best_effort");
     assert_eq!(run.expect("degraded").outputs()["t"], json!({"result": "tried"}));
     assert_eq!(run.read("ran"), "x\n");
@@ -177,4 +178,31 @@ fn no_policy_excuses_an_aborted_tool() {
         })
         .run();
     run.expect_failure("OUTPUT_TOO_LARGE", "too much");
+}
+
+#[test]
+fn recovery_needs_no_model_when_the_command_meets_its_postcondition() {
+    tool("command: `touch f`\n  postcondition: `test -f f`\n  policy: recover")
+        .run()
+        .expect("completed");
+}
+
+#[test]
+fn a_tool_that_outlasts_its_timeout_is_stopped() {
+    for more in ["", "\n  postcondition: `exit 1`\n  policy: best_effort"] {
+        let slow = tool(&format!("command: `echo x`\n  timeout: \"5s\"{more}")).tool_seconds(6);
+        let mut run = slow.run();
+        run.expect_failure("TOOL_TIMEOUT", "tool `t`: it did not end within its timeout");
+        assert_eq!(slow.run_once().log.stopped, ["t"]);
+        run.bot = slow.tool_seconds(4);
+        run.resume().expect(if more.is_empty() { "completed" } else { "degraded" });
+    }
+}
+
+#[test]
+fn the_memory_directory_is_the_scratch_directory() {
+    let source = "vars:\n  m: string = \"${PROJECT_MEMORY_DIR}/notes\"\n\ntool t:\n  \
+                  command: `echo {{vars.m}} $PROJECT_MEMORY_DIR`\n\n\
+                  workflow w:\n  entry: t\n  t -> done\n";
+    assert_eq!(bot(source).env("PROJECT_SCRATCH_DIR", "/s").run().result("t"), "/s/notes /s");
 }

@@ -6,6 +6,7 @@ mod components;
 mod fan_out;
 mod flow;
 mod loops;
+mod pitfalls;
 mod routing;
 mod walk;
 
@@ -51,6 +52,7 @@ pub fn run(workflow: &mut Workflow, places: &Places, report: &mut Report) {
 
     loops::mark_resets(workflow, &forward, &mut walker);
     fan_out::describe(workflow, &forward, &mut walker, places, report);
+    pitfalls::check(workflow, &mut walker, places, report);
     if walker.is_spent() {
         let message = format_args!(
             "loops and branches overlap so much that finding them takes over {ANALYSIS_STEPS_MAX} steps"

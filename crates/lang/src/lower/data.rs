@@ -149,7 +149,9 @@ impl<'a> Lowering<'a, '_> {
         if let Err(rule) = &checked {
             self.bad_value(span, format_args!("the value of `{name}` must be {rule}"));
         }
-        checked.ok().and(value)
+        let value = checked.ok().and(value)?;
+        self.note_memory_directory(&value.to_string(), span);
+        Some(value)
     }
 
     fn schema(&mut self, declaration: &'a Declaration) {

@@ -5,7 +5,7 @@ use crate::{
     Effect::{self, Ignored, Refused, Waivable},
     Unsupported,
     syntax::Entry,
-    text::Span,
+    text::{Span, is_name_part},
 };
 
 #[derive(Clone, Copy)]
@@ -16,6 +16,23 @@ impl Feature {
     pub const SECRETS: Self = Self("secrets", Refused, "this version has no store of secrets");
     pub const BUILTIN_TOOLS: Self =
         Self("builtin-tools", Refused, "the command names a model's built-in tool");
+    pub const BOT_SOURCES: Self = Self(
+        "bot-sources",
+        Refused,
+        "a `bot://` source is not resolved; name a sibling bundle's file, as in `../other/main.bot`",
+    );
+    pub const FILE_ANSWERS: Self =
+        Self("file-answers", Waivable, "the answer to a `file` field would be text, and no upload");
+    pub const RECOVERY: Self = Self(
+        "recovery",
+        Ignored,
+        "no model repairs an unmet postcondition, so the node then fails",
+    );
+    pub const CLAUDE_SKILLS: Self = Self(
+        "claude-skills",
+        Ignored,
+        "skills are not copied to `.claude/`; tools find them in `$BUNDLE_SKILLS_DIR`",
+    );
     pub const SECRET_HOSTS: Self =
         Self("secret-hosts", Waivable, "nothing confines a secret to its `hosts`");
     pub const REVIEW: Self =
@@ -47,6 +64,17 @@ impl<'a> Lowering<'a, '_> {
             let noted =
                 Unsupported { name: name.into(), effect, file, line, message: message.into() };
             self.collection.unsupported.push(noted);
+        }
+    }
+
+    /// Looks for the directory that outlives a run, in text that can read the environment.
+    pub(super) fn note_memory_directory(&mut self, text: &str, span: Span) {
+        let is_whole = |(at, name): (usize, &str)| {
+            !text[..at].ends_with(is_name_part)
+                && !text[at + name.len()..].starts_with(is_name_part)
+        };
+        if text.match_indices("PROJECT_MEMORY_DIR").any(is_whole) {
+            self.note(Feature::MEMORY, span);
         }
     }
 

@@ -218,6 +218,10 @@ impl<'a> Lowering<'a, '_> {
             Interaction::Llm | Interaction::LlmOrHuman => self.note(Feature::MODELS, span),
             Interaction::Review => self.note(Feature::REVIEW, span),
         }
+        let output = self.workflow[id].output.as_deref();
+        if output.is_some_and(|schema| self.schemas_with_files.contains(schema)) {
+            self.note(Feature::FILE_ANSWERS, span);
+        }
         let instructions = self.prompt(node.entry("instructions"), Site::Node(id));
         Human { instructions, interaction, model: self.model(id, node) }
     }
@@ -285,7 +289,7 @@ impl<'a> Lowering<'a, '_> {
             self.collection.passed_vars.extend(with.iter().map(|entry| (child, entry.key.clone())));
         }
         Subbot {
-            workflow: child.unwrap_or(WorkflowId(0)),
+            workflow: child,
             with: self.mapping(with, Site::Node(id)),
             isolated: node.flag("isolated"),
         }
@@ -293,12 +297,8 @@ impl<'a> Lowering<'a, '_> {
 
     fn child(&mut self, source: &Text) -> Option<WorkflowId> {
         let (written, span) = (source.as_str(), source.span);
-        if let Some(export) = written.strip_prefix("bot://") {
-            let bundle = export.split('/').next().unwrap_or_default();
-            let message =
-                format_args!("cannot run `{written}`: `bot://` sources are not supported");
-            let hint = format!("name the file in a sibling bundle, as in `../{bundle}/main.bot`");
-            self.report.add_hinted(Code::BadPath, span, message, &hint);
+        if written.starts_with("bot://") {
+            self.note(Feature::BOT_SOURCES, span);
             return None;
         }
         let mut opened = self.open_child(&self.report.files.path(span.file), written);

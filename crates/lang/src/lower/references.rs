@@ -126,21 +126,26 @@ impl<'a> Lowering<'a, '_> {
         let resolved = self.resolve(segments);
         self.instance = instance;
         let resolved = resolved.unwrap_or_else(|(code, what, name)| {
-            self.unknown(code, what, name, span);
+            if !self.refuse_index(name, code, span) {
+                self.unknown(code, what, name, span);
+            }
             reference(Root::Missing, &[])
         });
         match (resolved.root, resolved.path.first()) {
             (Root::Input, Some(field)) => mentions.push(Mention::Input(Text::new(field, span))),
             (Root::Output(node), field) => {
-                mentions.push(Mention::Output(node, span));
-                let schema = self.workflow[node].output.clone();
+                // A collector has this field before it runs.
+                if field.is_none_or(|field| field != "_failed_branches") {
+                    mentions.push(Mention::Output(node, span));
+                }
+                let schema = self.schema_key(&self.workflow[node].output);
                 let Some((schema, field)) = schema.zip(field) else { return resolved };
-                if field == "history" && !self.fields[schema.as_str()].contains_key("history") {
+                if field == "history" && !self.fields[schema].contains_key("history") {
                     let message = "a run keeps only a node's latest output, and no `history`";
                     let hint = "carry what a later pass needs in the loop edge's `with`";
                     self.report.add_hinted(Code::AlwaysMissing, span, message, hint);
                 } else {
-                    self.check_field(&schema, field, Code::UnknownField, span);
+                    self.check_field(schema, field, Code::UnknownField, span);
                 }
             }
             _ => {}
@@ -221,8 +226,27 @@ impl<'a> Lowering<'a, '_> {
         }
     }
 
+    /// A schema's name, borrowed from the source so that the workflow stays free to change.
+    fn schema_key(&self, name: &Option<String>) -> Option<&'a str> {
+        self.fields.get_key_value(name.as_deref()?).map(|(name, _)| *name)
+    }
+
+    /// Reports an unknown name that is really a list and an index. False for any other.
+    fn refuse_index(&mut self, name: &str, code: Code, span: Span) -> bool {
+        let is_index = name.contains('[');
+        if is_index {
+            let message = format_args!("a template cannot take an index, as in `{name}`");
+            let hint = "pick the item in a `compute`, and refer to its output";
+            self.report.add_hinted(code, span, message, hint);
+        }
+        is_index
+    }
+
     /// Fields that start with `_` are the engine's, and no schema declares them.
     fn check_field(&mut self, schema: &str, field: &str, code: Code, span: Span) {
+        if self.refuse_index(field, code, span) {
+            return;
+        }
         let fields = &self.fields[schema];
         if !field.starts_with('_') && !fields.contains_key(field) && !self.may_be_lost(field) {
             let message = format_args!("schema `{schema}` has no field `{field}`");
@@ -234,8 +258,8 @@ impl<'a> Lowering<'a, '_> {
         /// Each node that shares a prompt checks its references again.
         const MENTION_BYTES: usize = 8;
         let (reader, schema) = match site {
-            Site::Node(node) => (node, self.workflow[node].input.clone()),
-            Site::Edge { from, to } => (to, self.workflow[from].output.clone()),
+            Site::Node(node) => (node, self.schema_key(&self.workflow[node].input)),
+            Site::Edge { from, to } => (to, self.schema_key(&self.workflow[from].output)),
             Site::Anywhere => return,
         };
         if !self.report.spend(mentions.len() * MENTION_BYTES, self.places.nodes[reader.index()]) {
@@ -254,7 +278,7 @@ impl<'a> Lowering<'a, '_> {
             };
             let is_launch_value = matches!(site, Site::Node(node) if node == self.workflow.entry)
                 && self.workflow.vars.contains_key(field.as_str());
-            if let Some(schema) = schema.as_ref().filter(|_| !is_launch_value) {
+            if let Some(schema) = schema.filter(|_| !is_launch_value) {
                 self.check_field(schema, field.as_str(), code, field.span);
             }
         }

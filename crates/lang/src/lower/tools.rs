@@ -12,13 +12,15 @@ use crate::{
     code::Code,
     plan::{Action, Language, NodeId, Part, Policy, Root, Template, Tool, Type},
     syntax::{Declaration, template::markers},
-    text::{Span, Text},
+    text::{Span, Text, is_name_part},
 };
 
 /// Alone in a `command`, these name a model's tool and no program.
 const BUILTIN_TOOLS: &str = "bash read_file write_file file_edit glob grep web_fetch web_search \
     read_image skill agent ask_user todo_write privacy_filter privacy_unfilter";
-const BUILTIN_FAMILIES: &[&str] = &["task_", "team_", "cron_", "worker_", "mcp."];
+const BUILTIN_FAMILIES: &[&str] = &["task_", "team_", "cron_", "worker_"];
+/// With one of these last, `mcp.a.b` is a script and not a server's tool.
+const SCRIPT_SUFFIXES: &str = "sh bash py js mjs cjs ts rb pl";
 
 impl<'a> Lowering<'a, '_> {
     pub(super) fn tool(
@@ -36,7 +38,9 @@ impl<'a> Lowering<'a, '_> {
                 let message = "`policy` applies only to a `postcondition`";
                 self.report.add(Code::NoEffect, entry.key.span, message);
             }
-            Some(entry) if policy == Policy::Recover => self.note(Feature::MODELS, entry.key.span),
+            Some(entry) if policy == Policy::Recover => {
+                self.note(Feature::RECOVERY, entry.key.span)
+            }
             _ => {}
         }
         Tool {
@@ -88,6 +92,12 @@ impl<'a> Lowering<'a, '_> {
 
     /// A command or a script.
     fn code(&mut self, id: NodeId, text: &Text, shell: Option<Shell>) -> Template {
+        self.note_memory_directory(text.as_str(), text.span);
+        if !self.unit.bundle.skills.is_empty()
+            && let Some(at) = text.text.find(".claude/")
+        {
+            self.note(Feature::CLAUDE_SKILLS, text.span_at(at));
+        }
         let mut template = self.template(text, Site::Node(id));
         let inputs = self.workflow[id].input.as_deref().map(|schema| &self.fields[schema]);
         let mut markers = markers(text.as_str());
@@ -134,7 +144,11 @@ impl<'a> Lowering<'a, '_> {
 }
 
 fn is_builtin(command: &str) -> bool {
+    if let Some((server, tool)) = command.strip_prefix("mcp.").and_then(|it| it.split_once('.')) {
+        let is_word = |word: &str| word.chars().all(|c| is_name_part(c) || c == '-');
+        return is_word(server) && is_word(tool) && !is_one_of(tool, SCRIPT_SUFFIXES);
+    }
     is_one_of(command, BUILTIN_TOOLS)
         || BUILTIN_FAMILIES.iter().any(|family| command.starts_with(family))
-            && command.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-'))
+            && command.chars().all(is_name_part)
 }

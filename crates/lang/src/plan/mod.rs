@@ -196,7 +196,7 @@ pub struct Unsupported {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
-    /// Leaving it out changes no result.
+    /// A launch goes ahead without it.
     Ignored,
     /// A launch is refused unless it waives the feature by name.
     Waivable,

@@ -226,7 +226,8 @@ pub enum Interaction {
 #[serde(deny_unknown_fields)]
 pub struct Subbot {
     /// May be the workflow itself or an ancestor: depth is limited at run time.
-    pub workflow: WorkflowId,
+    /// `None` for a `bot://` source: a plan that has one is refused at launch.
+    pub workflow: Option<WorkflowId>,
     /// The child's vars. It may hold keys that the child does not declare.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub with: Mapping,

@@ -87,7 +87,8 @@ impl Checker<'_> {
             NodeKind::Router(router) => self.router(node, router),
             NodeKind::Human(human) => self.prompt(human.instructions).and(self.model(&human.model)),
             NodeKind::Subbot(subbot) => {
-                ensure(subbot.workflow.index() < self.plan.workflows.len(), "a child is missing")?;
+                let exists = |child: super::WorkflowId| child.index() < self.plan.workflows.len();
+                ensure(subbot.workflow.is_none_or(exists), "a child is missing")?;
                 self.templates(subbot.with.values())
             }
             NodeKind::Emit { with, .. } => self.templates(with.values()),

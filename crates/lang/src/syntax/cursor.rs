@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use super::Entry;
 use crate::{
     code::Code,
     limits::{NAME_BYTES_MAX, NESTING_MAX},
@@ -25,6 +26,8 @@ pub(super) struct Parser<'a> {
     pub profile_2: bool,
     pub decodes_escapes: bool,
     pub skipped: Vec<String>,
+    /// The entries of the blocks being read, so that each block is allocated once, at its size.
+    pub open_entries: Vec<Entry>,
 }
 
 impl<'a> Parser<'a> {
@@ -46,13 +49,19 @@ impl<'a> Parser<'a> {
     }
 
     pub fn expected<T>(&mut self, what: &str) -> Parsed<T> {
+        self.expected_hinted(what, Code::Syntax.hint())
+    }
+
+    pub fn expected_hinted<T>(&mut self, what: &str, hint: &str) -> Parsed<T> {
         let found = match (self.peek(), leading(self.rest(), is_name_part)) {
             (None | Some('\n' | '#'), _) => "the end of the line".into(),
             (Some(c), "") if c.is_ascii_graphic() => format!("`{c}`"),
             (Some(c), "") => format!("`{c}` (U+{:04X})", u32::from(c)),
             (_, word) => format!("`{word}`"),
         };
-        self.fail(Code::Syntax, self.span(), format_args!("expected {what}, found {found}"))
+        let message = format_args!("expected {what}, found {found}");
+        self.report.add_hinted(Code::Syntax, self.span(), message, hint);
+        Err(Reported)
     }
 
     /// The next character after any spaces, which are passed.

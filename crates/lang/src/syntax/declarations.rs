@@ -27,6 +27,7 @@ pub fn parse(id: FileId, report: &mut Report) -> File {
         profile_2: false,
         decodes_escapes: directive.is_some(),
         skipped: Vec::new(),
+        open_entries: Vec::new(),
     };
     let mut file = File::default();
     let mut first = true;
@@ -217,7 +218,12 @@ impl Parser<'_> {
             return self.string().map(Guard::Expr);
         }
         let negated = self.eat_word("not");
-        Ok(Guard::Field { name: self.name("a field's name")?, negated })
+        let name = self.name("a field's name")?;
+        if self.peek().is_some_and(|c| ".[(<>=!&|+*/%".contains(c)) {
+            let hint = r#"quote a path or an expression, as in `when "!each.files.empty"`"#;
+            return self.expected_hinted("only a field's name after `when`", hint);
+        }
+        Ok(Guard::Field { name, negated })
     }
 
     fn repeat(&mut self) -> Parsed<Repeat> {

@@ -9,17 +9,19 @@ use crate::{
     text::{Text, is_name_part, leading},
 };
 
+const QUOTE_IT: &str = "put quotes around a value that is more than one plain word";
+
 impl Parser<'_> {
     /// The block below the current key.
     pub(super) fn entries(&mut self) -> Vec<Entry> {
-        let mut entries = Vec::new();
+        let start = self.open_entries.len();
         self.block(&mut |parser| {
             let key = parser.key()?;
-            entries.push(parser.entry(key)?);
+            let entry = parser.entry(key)?;
+            parser.open_entries.push(entry);
             Ok(())
         });
-        entries.shrink_to_fit();
-        entries
+        self.open_entries.drain(start..).collect()
     }
 
     fn key(&mut self) -> Parsed<Text> {
@@ -38,15 +40,25 @@ impl Parser<'_> {
             return Ok(Entry { value: Value::Broken, suffix: None, ..entry });
         }
         self.indent = indent;
-        let dashes = self
-            .next_line()
-            .is_some_and(|next| next > indent && self.rest()[next..].starts_with('-'));
-        if dashes && matches!(entry.value, Value::Absent) {
-            entry.value = self.dashed_list();
-        } else {
-            entry.children = self.entries();
+        match self.next_dash().filter(|_| matches!(entry.value, Value::Absent)) {
+            Some(next) if next > indent => entry.value = self.dashed_list(),
+            Some(next) if next == indent => {
+                let message = format_args!("the list is not indented below `{}`", entry.name());
+                let (span, hint) = (self.file.at(self.at + next), "indent each `- item` line");
+                self.report.add_hinted(Code::Indentation, span, message, hint);
+                while self.next_dash() == Some(indent) {
+                    self.skip_line();
+                }
+                entry.value = Value::Broken;
+            }
+            _ => entry.children = self.entries(),
         }
         Ok(entry)
+    }
+
+    /// The next line's indentation, if it is a list's item.
+    fn next_dash(&mut self) -> Option<usize> {
+        self.next_line().filter(|&next| self.rest()[next..].starts_with('-'))
     }
 
     fn entry_line(&mut self, entry: &mut Entry) -> Parsed<()> {
@@ -66,6 +78,10 @@ impl Parser<'_> {
         if matches!(entry.value, Value::Word(_)) && self.eat("=") {
             let suffix: &mut Suffix = entry.suffix.get_or_insert_default();
             suffix.default = Some(self.value()?);
+        }
+        let is_bare = matches!(entry.value, Value::Word(_) | Value::Number(_));
+        if is_bare && entry.suffix.is_none() && !self.at_line_end() {
+            return self.expected_hinted("the end of the line", QUOTE_IT);
         }
         self.end_line()
     }
@@ -92,6 +108,7 @@ impl Parser<'_> {
             Some(c) if is_name_part(c) || c == '*' => Ok(self.word()),
             Some('\'') => self.fail(Code::BadString, self.span(), "a string takes double quotes"),
             Some('-') => self.fail(Code::BadValue, self.span(), "a number has no sign"),
+            Some('.' | '/' | '$') => self.expected_hinted("a value", QUOTE_IT),
             _ => self.expected("a value"),
         }
     }

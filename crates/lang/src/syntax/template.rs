@@ -33,9 +33,10 @@ impl<'a> Marker<'a> {
         self.inner?.strip_prefix("include")?.trim_start().strip_prefix('"')?.strip_suffix('"')
     }
 
-    /// The name in `{{params.name}}`.
+    /// The name in `{{params.name}}`. It is inserted as text, so a `!` changes nothing.
     pub fn parameter(&self) -> Option<&'a str> {
-        self.inner?.strip_prefix("params.")
+        let inner = self.inner?;
+        inner.strip_prefix('!').map_or(inner, str::trim_start).strip_prefix("params.")
     }
 
     /// `{{"{{"}}`, which stands for two braces.

@@ -62,7 +62,7 @@ fn a_loose_file_reads_only_what_it_names_and_each_file_once() {
     let read = ["main.bot", "lib/a.bot", "lib/b.bot", "lib/t/x.md", "lib/t/y.md", "kid.bot"];
     assert_eq!(source.read, read.map(|path| format!("bot/{path}")));
     let NodeKind::Subbot(back) = &node(&plan.workflows[1], "s").kind else { panic!() };
-    assert_eq!((plan.workflows.len(), back.workflow), (2, plan.entry));
+    assert_eq!((plan.workflows.len(), back.workflow.unwrap()), (2, plan.entry));
 }
 
 #[test]

@@ -1,7 +1,9 @@
+mod advice;
 mod cases;
 mod composition;
 mod corpus;
 mod docs;
+mod features;
 mod graph;
 mod limits;
 mod plan;

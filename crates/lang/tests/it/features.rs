@@ -1,0 +1,46 @@
+//! Which bots use something that is not executed.
+
+use crate::support::*;
+
+/// The features of a bot whose one node is `n`, in a bundle with these other files.
+fn listed(declarations: &str, others: &[(&str, &str)]) -> String {
+    let source = format!("{declarations}\nworkflow w:\n  entry: n\n  n -> done\n");
+    let plan = valid(compile_files(&[&[(ENTRY, source.as_str())], others].concat()));
+    plan.unsupported().iter().map(|it| format!("{:?} {}", it.effect, it.name)).collect()
+}
+
+fn command(text: &str) -> String {
+    format!("tool n:\n  command: `{text}`")
+}
+
+#[test]
+fn each_feature_is_listed_with_its_effect() {
+    let plain = command("true");
+    for (declarations, expected) in [
+        (format!("vars:\n  m: string = \"${{PROJECT_MEMORY_DIR}}/x\"\n{plain}"), "Waivable memory"),
+        (command("ls $PROJECT_MEMORY_DIR"), "Waivable memory"),
+        (command("ls $MY_PROJECT_MEMORY_DIR"), ""),
+        (format!("{plain}\n  postcondition: `true`\n  policy: recover"), "Ignored recovery"),
+        ("schema s:\n  f: file\nhuman n:\n  output: s".into(), "Waivable file-answers"),
+        ("subbot n:\n  source: \"bot://shared/review\"".into(), "Refused bot-sources"),
+    ] {
+        assert_eq!(listed(&declarations, &[]), expected, "{declarations}");
+    }
+}
+
+#[test]
+fn skills_are_listed_only_if_a_tool_looks_for_them_in_the_workspace() {
+    let (skills, looks) = ([("bot/skills/x.md", "x")], command("ls .claude/skills"));
+    assert_eq!(listed(&looks, &skills), "Ignored claude-skills");
+    assert_eq!(listed(&looks, &[]) + &listed(&command("true"), &skills), "");
+}
+
+#[test]
+fn a_script_is_not_taken_for_a_built_in_tool() {
+    for name in ["read_file", "task_create", "mcp.git-hub.search"] {
+        assert_eq!(listed(&command(name), &[]), "Refused builtin-tools", "{name}");
+    }
+    for name in ["task_build.sh", "cron_x-y", "mcp.sh", "mcp.start.py", "read_files"] {
+        assert_eq!(listed(&command(name), &[]), "", "{name}");
+    }
+}
