@@ -1,0 +1,23 @@
+{{- define "botferry.fleet" -}}
+{{ .Values.fleet | default .Release.Name }}
+{{- end }}
+
+{{/* Selects every pod of this release. */}}
+{{- define "botferry.selector" -}}
+app.kubernetes.io/name: botferry
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "botferry.labels" -}}
+{{ include "botferry.selector" . }}
+app.kubernetes.io/part-of: {{ include "botferry.fleet" . | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* Takes `root`, and optionally a `suffix` for the name and more `labels`. */}}
+{{- define "botferry.metadata" -}}
+name: {{ list .root.Release.Name .suffix | compact | join "-" | quote }}
+namespace: {{ .root.Release.Namespace | quote }}
+labels:
+  {{- merge (include "botferry.labels" .root | fromYaml) (.labels | default dict) | toYaml | nindent 2 }}
+{{- end }}
