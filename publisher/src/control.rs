@@ -89,6 +89,7 @@ impl Publisher {
         if run.end().is_some() {
             return self.descend(run, Relation::Resume, caller.invocation(None), next, None).await;
         }
+        let _permit = self.permit(run.format).await?;
         let resumption = Resumption {
             dispatch: run.dispatch,
             actor: caller.actor.clone(),
@@ -240,6 +241,7 @@ impl Publisher {
         };
         let admission = Admission {
             key: RunKey::new(&parent.tenant, &run_id),
+            version: self.version_for(&next.launch).max(parent.format),
             launch: next.launch,
             code: next.code,
             invocation,

@@ -6,7 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use botferry_bundle::FreezeError;
-use botferry_engine::graph::InputError;
+use botferry_engine::{fleet::FleetRefusal, graph::InputError};
 use botferry_lang::Diagnostic;
 use botferry_ledger::LedgerError;
 use botferry_types::{Coded, error_chain};
@@ -55,8 +55,14 @@ impl ApiError {
             "unauthorized" => StatusCode::UNAUTHORIZED,
             "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
             "request_too_large" => StatusCode::PAYLOAD_TOO_LARGE,
-            "service_unavailable" | "may_have_started" => StatusCode::SERVICE_UNAVAILABLE,
-            "idempotency_conflict" | "layers_missing" | "workflow_changed" => StatusCode::CONFLICT,
+            "service_unavailable" | "may_have_started" | "process_retired" => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
+            "idempotency_conflict"
+            | "layers_missing"
+            | "workflow_changed"
+            | "rollout_refused"
+            | "version_not_finalized" => StatusCode::CONFLICT,
             "service_unusable" | "record_unreadable" | "blob_missing" | "blob_corrupt"
             | "workspace_damaged" => StatusCode::INTERNAL_SERVER_ERROR,
             code if code.ends_with("_not_found") => StatusCode::NOT_FOUND,
@@ -100,6 +106,12 @@ impl From<FreezeError> for ApiError {
     }
 }
 
+impl From<FleetRefusal> for ApiError {
+    fn from(error: FleetRefusal) -> Self {
+        Self::of(&error)
+    }
+}
+
 impl From<InputError> for ApiError {
     fn from(error: InputError) -> Self {
         Self::of(&error)
@@ -114,6 +126,9 @@ impl IntoResponse for ApiError {
             StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
             _ => None,
         };
-        (status, header, Json(self)).into_response()
+        // The client's next connection reaches a publisher that is in service.
+        let close =
+            (self.error_code == "process_retired").then_some([(header::CONNECTION, "close")]);
+        (status, header, close, Json(self)).into_response()
     }
 }

@@ -96,12 +96,20 @@ impl Publisher {
         };
         let invocation = caller.invocation(idempotency);
         let key = RunKey::new(&caller.tenant, &invocation.id);
-        let code = prepared.code.clone();
+        let (code, version) = (prepared.code.clone(), self.version_for(&launch));
         self.admit(
-            Admission { key, launch, code, invocation, parent: None, note: None },
+            Admission { key, version, launch, code, invocation, parent: None, note: None },
             prepared.inline.clone(),
         )
         .await
+    }
+
+    /// The lowest version that this build can write the launch in.
+    pub(crate) fn version_for(&self, launch: &Launch) -> u32 {
+        let window = self.ledger.window;
+        // Stands in for a feature of the next version, which only a test build's window holds.
+        let needs_next = cfg!(debug_assertions) && launch.labels.contains_key("test-next-version");
+        if needs_next { window.max } else { window.min }
     }
 
     /// Checks inputs against a plan, and stores them if they are too large for the run's record.
@@ -123,6 +131,7 @@ impl Publisher {
         admission: Admission<'_>,
         inline: Vec<InlineBlob>,
     ) -> Result<Run, ApiError> {
+        let _permit = self.permit(admission.version).await?;
         let run = admission.into_run(Timestamp::now());
         match self.ledger.create(&run).await {
             Ok(Written::Applied) => {

@@ -6,6 +6,7 @@
 mod code;
 mod control;
 mod error;
+mod fleet;
 mod http;
 mod launch;
 mod outbox;
@@ -16,10 +17,14 @@ mod sweeper;
 mod upkeep;
 mod waiters;
 
-use std::sync::Arc;
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use botferry_bundle::Catalog;
-use botferry_ledger::Ledger;
+use botferry_engine::fleet::Role;
+use botferry_ledger::{Ledger, Membership};
 use botferry_types::{Digest, Tenant};
 use prometheus_client::metrics::counter::Counter;
 use tokio_util::sync::CancellationToken;
@@ -31,10 +36,16 @@ pub struct Options {
     pub catalog: Catalog,
     pub admin_token: String,
     pub epoch: u64,
+    /// How long a frozen publisher can hold up `rollout promote`.
+    pub lease: Duration,
 }
 
 pub struct Publisher {
     ledger: Ledger,
+    membership: Arc<Membership>,
+    /// Whether it keeps a lease, as a server does.
+    is_member: AtomicBool,
+    recent_census: fleet::RecentCensus,
     admin_token: Digest,
     shelf: code::Shelf,
     outbox: Arc<outbox::Outbox>,
@@ -54,13 +65,18 @@ struct Caller {
 
 impl Publisher {
     pub fn new(ledger: Ledger, options: Options, stopping: CancellationToken) -> Arc<Self> {
+        let membership =
+            Membership::new(ledger.clone(), Role::Publisher, options.epoch, options.lease);
         Arc::new(Self {
+            is_member: false.into(),
+            recent_census: Default::default(),
             admin_token: Digest::of(options.admin_token),
             shelf: code::Shelf::new(ledger.clone(), options.catalog),
-            outbox: Arc::new(outbox::Outbox::new(ledger.clone(), options.epoch)),
+            outbox: Arc::new(outbox::Outbox::new(ledger.clone(), membership.clone())),
             waiters: waiters::Waiters::start(ledger.broker.listen()),
             listings: http::Listings::default(),
             launches: Counter::default(),
+            membership,
             ledger,
             stopping,
         })

@@ -1,9 +1,10 @@
 //! `botferry-publisher`: reads its settings and wires the publisher to a cluster's services.
 
-use std::{path::PathBuf, process::ExitCode};
+use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context as _, ensure};
 use botferry_bundle::Catalog;
+use botferry_ledger::{LEASE_DEFAULT, parse_lease};
 use botferry_publisher::{Options, Publisher};
 use botferry_server::Services;
 use clap::Parser;
@@ -22,6 +23,10 @@ struct Settings {
     #[arg(long, env = "BOTFERRY_ADMIN_TOKEN", value_name = "BOTFERRY_ADMIN_TOKEN")]
     #[arg(hide_env_values = true)]
     admin_token: String,
+    /// How long after its last sign of life this publisher counts as gone
+    #[arg(long, env = "BOTFERRY_LEASE", value_name = "BOTFERRY_LEASE")]
+    #[arg(default_value = LEASE_DEFAULT, value_parser = parse_lease)]
+    lease: Duration,
     /// A directory of bundles, one per subdirectory
     #[arg(long, env = "BOTFERRY_CATALOG", value_name = "BOTFERRY_CATALOG")]
     catalog: Option<PathBuf>,
@@ -41,7 +46,8 @@ fn main() -> ExitCode {
                 .with_context(|| format!("BOTFERRY_CATALOG: cannot read {}", catalog.display()))?;
         }
         let catalog = Catalog::new(settings.catalog);
-        let options = Options { catalog, admin_token, epoch: settings.services.epoch };
+        let options =
+            Options { catalog, admin_token, epoch: settings.services.epoch, lease: settings.lease };
         let ledger = settings.services.open().await?;
         let publisher = Publisher::new(ledger, options, botferry_server::termination()?);
         publisher.listen(&settings.listen).await?.1.await

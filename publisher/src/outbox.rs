@@ -9,7 +9,7 @@ use std::{
 };
 
 use botferry_engine::lifecycle::{Run, State};
-use botferry_ledger::{Ledger, LedgerError};
+use botferry_ledger::{Ledger, LedgerError, Membership};
 use botferry_queue_schema::InlineBlob;
 use botferry_store::Dispatch;
 use botferry_types::error_chain;
@@ -23,17 +23,17 @@ const PUBLISHES_IN_FLIGHT_MAX: usize = 4096;
 
 pub struct Outbox {
     ledger: Ledger,
-    epoch: u64,
+    membership: Arc<Membership>,
     room: Arc<Semaphore>,
     confirmed: Mutex<Vec<Dispatch>>,
     has_confirmed: Notify,
 }
 
 impl Outbox {
-    pub fn new(ledger: Ledger, epoch: u64) -> Self {
+    pub fn new(ledger: Ledger, membership: Arc<Membership>) -> Self {
         Self {
             ledger,
-            epoch,
+            membership,
             room: Semaphore::new(PUBLISHES_IN_FLIGHT_MAX).into(),
             confirmed: Mutex::default(),
             has_confirmed: Notify::new(),
@@ -47,7 +47,7 @@ impl Outbox {
         }
         let Ok(turn) = self.room.clone().try_acquire_owned() else { return };
         let dispatch = Dispatch { key: run.key(), dispatch: run.dispatch };
-        let publish = self.ledger.dispatch(run, self.epoch, inline);
+        let publish = self.ledger.dispatch(run, self.membership.mark(), inline);
         let outbox = self.clone();
         tokio::spawn(async move {
             match publish.await {
@@ -69,7 +69,7 @@ impl Outbox {
         if run.state != State::Queued || run.dispatch != wanted.dispatch {
             return Ok(None);
         }
-        self.ledger.dispatch(&run, self.epoch, Vec::new()).await?;
+        self.ledger.dispatch(&run, self.membership.mark(), Vec::new()).await?;
         Ok(Some(wanted))
     }
 

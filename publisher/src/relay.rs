@@ -7,7 +7,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use botferry_ledger::{Ledger, LedgerError};
-use botferry_queue_schema::{WINDOW, queue_name};
+use botferry_queue_schema::queue_name;
 use botferry_store::Dispatch;
 use botferry_types::{PoolName, error_chain};
 use futures::{StreamExt as _, stream};
@@ -42,17 +42,14 @@ impl Relay {
         let mut counts = self.ledger.runs.confirmed_counts().await?;
         if counts.is_empty() {
             // Asking for a depth creates the queue, so that it is there before the first launch.
-            counts.push((PoolName::default(), 0));
+            counts.push((queue_name(&PoolName::default(), self.ledger.window.min), 0));
         }
         let mut suspects = Vec::new();
-        for (pool, mut lacking) in counts {
-            for version in WINDOW {
-                let depth = self.ledger.broker.depth(&queue_name(&pool, version)).await?;
-                lacking = lacking.saturating_sub(depth);
-            }
+        for (queue, runs) in counts {
+            let lacking = runs.saturating_sub(self.ledger.broker.depth(&queue).await?);
             if lacking > 0 {
                 let limit = DISPATCHES_PER_PASS_MAX.min(lacking as usize);
-                suspects.extend(self.ledger.runs.confirmed(&pool, limit).await?);
+                suspects.extend(self.ledger.runs.confirmed(&queue, limit).await?);
             }
         }
         self.send_if_seen_before(suspects).await

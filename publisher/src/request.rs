@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use botferry_bundle::Snapshot;
-use botferry_engine::lifecycle::RetryPolicy;
-use botferry_types::PoolName;
+use botferry_engine::{fleet::Scope, lifecycle::RetryPolicy};
+use botferry_types::{Digest, PoolName};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -80,6 +80,37 @@ pub struct ForkRequest {
     pub snapshot: Option<Snapshot>,
     pub budget: Map<String, Value>,
     pub without: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PromoteRequest {
+    pub epoch: Option<u64>,
+}
+
+/// Exactly one of the first four says what is held.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HoldRequest {
+    pub bot: Option<String>,
+    pub snapshot: Option<Digest>,
+    pub pool: Option<PoolName>,
+    pub epoch: Option<u64>,
+    pub reason: Option<String>,
+}
+
+impl HoldRequest {
+    pub(crate) fn scope(&self) -> Result<Scope, ApiError> {
+        check_items("bot", self.bot.iter())?;
+        check_items("reason", self.reason.iter())?;
+        match (self.bot.clone(), self.snapshot, self.pool.clone(), self.epoch) {
+            (Some(bot), None, None, None) => Ok(Scope::Bot(bot)),
+            (None, Some(snapshot), None, None) => Ok(Scope::Snapshot(snapshot)),
+            (None, None, Some(pool), None) => Ok(Scope::Pool(pool)),
+            (None, None, None, Some(epoch)) => Ok(Scope::Epoch(epoch)),
+            _ => Err(ApiError::invalid("give one of `bot`, `snapshot`, `pool` and `epoch`")),
+        }
+    }
 }
 
 /// The body of a route that takes no options.

@@ -4,14 +4,18 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use botferry_engine::lifecycle::{Command, State};
+use botferry_engine::{
+    fleet::Fleet,
+    lifecycle::{Command, State},
+};
 use botferry_ledger::{LedgerError, Record};
 use botferry_types::{RunKey, RunnerId};
-use futures::future::join_all;
+use futures::{StreamExt as _, future::join_all, stream};
 
 use crate::{ApiError, Publisher};
 
 const DEBTS_PER_PASS_MAX: usize = 100_000;
+const PAYMENTS_AT_ONCE: usize = 64;
 
 impl Publisher {
     pub(crate) async fn recover_if_abandoned(
@@ -42,11 +46,19 @@ impl Publisher {
     }
 }
 
+/// When a run that still owes something is worth another look.
+#[derive(Clone, Copy)]
+enum Due {
+    /// A backoff, counted from when this process first saw it. A restart can lengthen one, and
+    /// never shortens one.
+    At(Instant),
+    /// A hold, as of this revision of the fleet.
+    After(u64),
+}
+
 pub struct Sweeper {
     publisher: Arc<Publisher>,
-    /// When each delayed retry is due, counted from when this process first saw it. A restart can
-    /// lengthen a backoff, and never shortens one.
-    due: HashMap<RunKey, Instant>,
+    due: HashMap<RunKey, Due>,
 }
 
 impl Sweeper {
@@ -57,7 +69,7 @@ impl Sweeper {
     pub async fn recover_abandoned(&self) -> Result<(), LedgerError> {
         let Publisher { ledger, .. } = &*self.publisher;
         let mut outcome = Ok(());
-        for runner in ledger.runs.owners().await? {
+        for (runner, _) in ledger.runs.owners().await? {
             if ledger.runs.lease_is_live(&runner).await? {
                 continue;
             }
@@ -73,34 +85,62 @@ impl Sweeper {
 
     pub async fn pay_debts(&mut self) -> Result<(), LedgerError> {
         let owing = self.publisher.ledger.runs.owing(DEBTS_PER_PASS_MAX).await?;
-        let mut due_before = std::mem::take(&mut self.due);
-        for key in owing {
-            self.due.extend(due_before.remove_entry(&key));
-            if self.due.get(&key).is_some_and(|due| *due > Instant::now()) {
-                continue;
-            }
-            let paid = match self.publisher.ledger.load(&key).await {
-                Ok(mut record) => self.pay(&mut record).await,
-                Err(error) => Err(error.into()),
-            };
-            if let Err(error) = paid {
-                tracing::warn!(run = %key, %error, "what the run owes has to wait");
-            }
+        self.pay_all(owing).await
+    }
+
+    /// Forgets what it knew of any other run.
+    pub async fn pay_all(&mut self, owing: Vec<RunKey>) -> Result<(), LedgerError> {
+        if owing.is_empty() {
+            self.due.clear();
+            return Ok(());
         }
+        let (this, fleet) = (&*self, &self.publisher.ledger.fleet().await?);
+        let payments = stream::iter(owing).map(|key| async move {
+            let due = this.due.get(&key).copied();
+            let next = this.pay(&key, due, fleet).await.unwrap_or_else(|error| {
+                tracing::warn!(run = %key, %error, "what the run owes has to wait");
+                due
+            });
+            Some((key, next?))
+        });
+        let still_owing: Vec<_> = payments.buffer_unordered(PAYMENTS_AT_ONCE).collect().await;
+        self.due = still_owing.into_iter().flatten().collect();
         Ok(())
     }
 
-    pub async fn pay(&mut self, record: &mut Record) -> Result<(), ApiError> {
-        let (publisher, run) = (&self.publisher, record.run());
-        if let State::Delayed { wait } = run.state {
-            if *self.due.entry(run.key()).or_insert(Instant::now() + wait) <= Instant::now() {
-                publisher.advance(record, &Command::BackoffPassed).await?;
-            }
-            return Ok(());
+    async fn pay(
+        &self,
+        key: &RunKey,
+        due: Option<Due>,
+        fleet: &Fleet,
+    ) -> Result<Option<Due>, ApiError> {
+        match due {
+            Some(Due::At(time)) if time > Instant::now() => return Ok(due),
+            Some(Due::After(revision)) if revision == fleet.revision => return Ok(due),
+            _ => {}
         }
+        let publisher = &self.publisher;
+        let mut record = publisher.ledger.load(key).await?;
+        let run = record.run();
         publisher.ledger.project(run, |_| true).await?;
-        publisher.start_owed_retry(run).await?;
-        let settled = publisher.ledger.runs.settle(&run.key(), run.revision).await;
-        Ok(settled.map_err(LedgerError::from)?)
+        let command = match run.state {
+            State::Delayed { wait } if due.is_none() => {
+                return Ok(Some(Due::At(Instant::now() + wait)));
+            }
+            State::Delayed { .. } => Command::BackoffPassed,
+            State::Held => {
+                match fleet.hold_on_code(&run.tenant, &run.launch.bot, &run.code.snapshot) {
+                    Some(_) => return Ok(Some(Due::After(fleet.revision))),
+                    None => Command::Release,
+                }
+            }
+            _ => {
+                publisher.start_owed_retry(run).await?;
+                publisher.ledger.runs.settle(key, run.revision).await.map_err(LedgerError::from)?;
+                return Ok(None);
+            }
+        };
+        publisher.advance(&mut record, &command).await?;
+        Ok(None)
     }
 }

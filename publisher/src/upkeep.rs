@@ -58,8 +58,9 @@ impl Upkeep {
         let mut record = self.publisher.ledger.load(&key.root()).await?;
         self.publisher.outbox.send(record.run(), Vec::new());
         self.publisher.recover_if_abandoned(&mut record).await?;
-        if record.run().awaits_retry() {
-            self.sweeper.pay(&mut record).await?;
+        let run = record.run();
+        if run.awaits_publisher() || (run.status().is_settled() && !run.children.is_empty()) {
+            self.sweeper.pay_all(vec![run.key()]).await?;
         }
         Ok(())
     }

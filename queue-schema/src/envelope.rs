@@ -1,6 +1,6 @@
 //! How a message is framed and checked.
 
-use std::num::NonZeroU64;
+use std::{num::NonZeroU64, ops::RangeInclusive};
 
 use botferry_types::{Digest, Hasher, RunId, RunKey, Tenant};
 use schemars::JsonSchema;
@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::{
     Address, Body, INLINE_BLOBS_MAX, INLINE_BYTES_MAX, MESSAGE_BYTES_MAX, MIN_SCHEMA_VERSION,
-    RunMessage, SCHEMA_VERSION, WINDOW,
+    RunMessage, SCHEMA_VERSION,
 };
 
 /// Asks a runner to claim and execute a run. The envelope is the same in every version.
@@ -19,7 +19,7 @@ use crate::{
 struct Envelope<'a> {
     #[schemars(range(min = MIN_SCHEMA_VERSION, max = SCHEMA_VERSION))]
     schema_version: u32,
-    /// The rollout epoch under which the message was sent.
+    /// The fleet's mark when the message was sent.
     epoch: u64,
     tenant: Tenant,
     run_id: RunId,
@@ -41,10 +41,8 @@ struct VersionOnly {
 pub enum DecodeError {
     #[error("the message is {0} bytes, over the limit of {MESSAGE_BYTES_MAX}")]
     TooLarge(usize),
-    #[error(
-        "the message is of version {0}, and this build reads {MIN_SCHEMA_VERSION} to {SCHEMA_VERSION}"
-    )]
-    OutsideWindow(u32),
+    #[error("the message is of version {version}, and this build reads {window:?}")]
+    OutsideWindow { version: u32, window: RangeInclusive<u32> },
     #[error("the message is malformed: {0}")]
     Malformed(#[from] serde_json::Error),
     #[error("the message does not match its checksum")]
@@ -61,32 +59,27 @@ fn checksum(version: u32, epoch: u64, address: &Address, body: &RawValue) -> Dig
 }
 
 impl RunMessage {
-    /// The lowest version that can express this message, which is the one it is written in.
-    pub fn version(&self) -> u32 {
-        1
-    }
-
     pub fn encode(&self) -> Vec<u8> {
         let body = serde_json::value::to_raw_value(&self.body).expect("a body is plain data");
         let envelope = Envelope {
-            schema_version: self.version(),
+            schema_version: self.version,
             epoch: self.epoch,
             tenant: self.address.key.tenant.clone(),
             run_id: self.address.key.run_id.clone(),
             dispatch: self.address.dispatch.try_into().expect("dispatches count from 1"),
-            checksum: checksum(self.version(), self.epoch, &self.address, &body),
+            checksum: checksum(self.version, self.epoch, &self.address, &body),
             body: &body,
         };
         serde_json::to_vec(&envelope).expect("an envelope is plain data")
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
+    pub fn decode(bytes: &[u8], window: RangeInclusive<u32>) -> Result<Self, DecodeError> {
         if bytes.len() > MESSAGE_BYTES_MAX {
             return Err(DecodeError::TooLarge(bytes.len()));
         }
         let VersionOnly { schema_version } = serde_json::from_slice(bytes)?;
-        if !WINDOW.contains(&schema_version) {
-            return Err(DecodeError::OutsideWindow(schema_version));
+        if !window.contains(&schema_version) {
+            return Err(DecodeError::OutsideWindow { version: schema_version, window });
         }
         let envelope: Envelope = serde_json::from_slice(bytes)?;
         let key = RunKey { tenant: envelope.tenant, run_id: envelope.run_id };
@@ -99,7 +92,7 @@ impl RunMessage {
         if body.inline.len() > INLINE_BLOBS_MAX || inline_bytes > INLINE_BYTES_MAX {
             return Err(DecodeError::TooMuchInline);
         }
-        Ok(Self { address, epoch: envelope.epoch, body })
+        Ok(Self { version: schema_version, address, epoch: envelope.epoch, body })
     }
 }
 

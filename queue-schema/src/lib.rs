@@ -7,8 +7,6 @@
 mod envelope;
 mod message;
 
-use std::ops::RangeInclusive;
-
 use botferry_types::PoolName;
 
 pub use envelope::{DecodeError, json_schema};
@@ -18,7 +16,6 @@ pub use message::{Address, Body, InlineBlob, RunMessage};
 pub const SCHEMA_VERSION: u32 = 1;
 /// The oldest version that this build reads.
 pub const MIN_SCHEMA_VERSION: u32 = 1;
-pub const WINDOW: RangeInclusive<u32> = MIN_SCHEMA_VERSION..=SCHEMA_VERSION;
 
 /// Stored bytes that may ride in a message. Beyond this, a reference and the runner's cache cost
 /// less than a durable queue does.
@@ -32,4 +29,9 @@ const _: () = assert!(INLINE_BYTES_MAX * 4 / 3 + INLINE_BLOBS_MAX * 128 + 1024 <
 /// One queue for each pool and version, so that a runner never meets a message outside its window.
 pub fn queue_name(pool: &PoolName, version: u32) -> String {
     format!("botferry.runs.{pool}.v{version}")
+}
+
+pub fn parse_queue_name(name: &str) -> Option<(PoolName, u32)> {
+    let (pool, version) = name.strip_prefix("botferry.runs.")?.split_once(".v")?;
+    Some((pool.parse().ok()?, version.parse().ok()?))
 }

@@ -10,6 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunMessage {
+    /// That of its run: the lowest that can express it.
+    pub version: u32,
     pub address: Address,
     pub epoch: u64,
     pub body: Body,

@@ -4,7 +4,6 @@
 
 use std::{
     collections::BTreeMap,
-    path::Path,
     pin::pin,
     time::{Duration, Instant},
 };
@@ -14,9 +13,10 @@ use botferry_engine::{
     graph::{Machine, Outcome, Setting},
     lifecycle::{Command, Stop},
 };
-use botferry_ledger::{LedgerError, Record, patiently};
+use botferry_ledger::{LedgerError, Record, Tenure, patiently};
 use botferry_queue_schema::InlineBlob;
 use botferry_types::{Coded, error_chain};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -24,7 +24,6 @@ use crate::{
     cache::MaterializeError,
     execution::{Execution, Restored, Signals},
     files::Files,
-    lease::Tenure,
     reporter::Reporter,
     scratch::Site,
     tool::Tools,
@@ -104,6 +103,7 @@ pub async fn execute(
     tenure: &Tenure,
     record: Record,
     site: Site,
+    slot: OwnedSemaphorePermit,
     inline: &[InlineBlob],
     interrupt: &CancellationToken,
 ) {
@@ -128,11 +128,16 @@ pub async fn execute(
         tracing::warn!(run = %key, %error, "cannot remove the attempt's directory yet");
         reporter.notice("CLEANUP_FAILED", format!("its removal will be tried again: {error}"));
     }
+    // The last report needs no slot, and shares a batch with the next runs' claims.
+    drop(slot);
     let own_name = tenure.runner.clone();
     let command = match ended {
         Ok(stop) | Err(Abort::Stop(stop)) if tenure.is_live() => {
             match tenure.lapsed.run_until_cancelled(reporter.commit(Some(stop))).await {
-                Some(Ok(())) => return runner.ring(reporter.record()).await,
+                Some(Ok(())) => {
+                    runner.membership.count(reporter.run().status());
+                    return runner.ring(reporter.record()).await;
+                }
                 Some(Err(LedgerError::Refused(_))) | None => {
                     Command::HandBack { runner: own_name, dispatch }
                 }
@@ -162,20 +167,23 @@ async fn restore(
     let (ledger, run) = (&runner.ledger, reporter.run());
     let code = patiently(|| runner.code.get(run, inline)).await?;
     site.furnish().map_err(|error| Abort::not_materialized(&error))?;
-    let collection = site.collection();
     for layer in &code.snapshot.layers {
-        match runner.layers.materialize(&run.tenant, layer, inline, Path::new(&collection)).await {
+        match runner.layers.materialize(&run.tenant, layer, inline, site).await {
             Ok(()) => {}
             Err(MaterializeError::Ledger(error)) => return Err(error.into()),
             Err(MaterializeError::Layer(error)) => return Err(Abort::not_materialized(&error)),
         }
     }
-    let files = Files::restore(ledger, run, site.workspace().into()).await?;
+    let files = Files::restore(ledger, run, site).await?;
     let inputs = patiently(|| ledger.read(&run.tenant, &run.launch.inputs)).await?;
     let checkpoint = patiently(|| ledger.open_checkpoint(run)).await?;
     let entries = patiently(|| ledger.entries(&run.tenant, &checkpoint)).await?;
-    let setting =
-        Setting { run_id: run.run_id.clone(), inputs, environment, collection_dir: collection };
+    let setting = Setting {
+        run_id: run.run_id.clone(),
+        inputs,
+        environment,
+        collection_dir: site.collection(),
+    };
     let mut machine = Machine::new(code.plan.clone(), setting, entries).map_err(Abort::failed)?;
     for answer in &run.answers {
         machine.answer(&answer.operation_key, answer.values.clone());

@@ -19,6 +19,8 @@ use botferry_workspace::remove_tree;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
+use crate::scratch::{Site, SiteLock};
+
 /// Counting small entries as this large bounds their number too.
 const ENTRY_BYTES_MIN: u64 = 64 << 10;
 /// The directory is trimmed each time this share of its limit has been added.
@@ -54,16 +56,16 @@ impl LayerCache {
         tenant: &Tenant,
         layer: &LayerRef,
         inline: &[InlineBlob],
-        collection: &Path,
+        site: &Site,
     ) -> Result<(), MaterializeError> {
-        let (hex, into) = (layer.digest.hex(), collection.join(&layer.name));
+        let (hex, into) = (layer.digest.hex(), Path::new(&site.collection()).join(&layer.name));
         let entry = self.directory.join(format!("{tenant}/{hex}.tar"));
-        if unpack_cached(&entry, layer, &into).await? {
+        if unpack_cached(&entry, layer, &into, &site.lock).await? {
             return Ok(());
         }
         let stripe = usize::from_str_radix(&hex[..1], 16).expect("a hex digit");
         let turn = self.downloads[stripe].lock().await;
-        if unpack_cached(&entry, layer, &into).await? {
+        if unpack_cached(&entry, layer, &into, &site.lock).await? {
             return Ok(());
         }
         let admit = |stored: Bytes| {
@@ -83,7 +85,7 @@ impl LayerCache {
         }?;
         drop(turn);
         self.make_room(layer.bytes).await;
-        Ok(unpack(tar, layer, &into).await?)
+        Ok(unpack(tar, layer, &into, &site.lock).await?)
     }
 
     async fn make_room(&self, added: u64) {
@@ -98,28 +100,38 @@ impl LayerCache {
 }
 
 /// Returns whether the entry was there and sound.
-async fn unpack_cached(entry: &Path, layer: &LayerRef, into: &Path) -> Result<bool, LayerError> {
+async fn unpack_cached(
+    entry: &Path,
+    layer: &LayerRef,
+    into: &Path,
+    lock: &SiteLock,
+) -> Result<bool, LayerError> {
     let Ok(tar) = File::open(entry) else { return Ok(false) };
     // The time of last use, which only orders evictions.
     let _ = tar.set_modified(SystemTime::now());
-    match unpack(tar, layer, into).await {
+    match unpack(tar, layer, into, lock).await {
         Err(LayerError::Corrupt(corrupt)) => {
             tracing::warn!(?entry, error = error_chain(&corrupt), "dropping a damaged cache entry");
             let _ = fs::remove_file(entry);
             let partial = into.to_owned();
-            off_thread(move || remove_tree(&partial)).await?;
+            lock.off_thread(move || remove_tree(&partial)).await?;
             Ok(false)
         }
         unpacked => unpacked.map(|()| true),
     }
 }
 
-async fn unpack(tar: File, layer: &LayerRef, into: &Path) -> Result<(), LayerError> {
+async fn unpack(
+    tar: File,
+    layer: &LayerRef,
+    into: &Path,
+    lock: &SiteLock,
+) -> Result<(), LayerError> {
     if layer.bytes <= ON_THREAD_BYTES_MAX {
         return unpack_layer(tar, layer, into);
     }
     let (layer, into) = (layer.clone(), into.to_owned());
-    off_thread(move || unpack_layer(tar, &layer, &into)).await
+    lock.off_thread(move || unpack_layer(tar, &layer, &into)).await
 }
 
 /// Verifies a compressed layer into the cache. The open file outlives an eviction.

@@ -6,11 +6,12 @@ use std::sync::Arc;
 
 use botferry_broker::Delivery;
 use botferry_engine::lifecycle::{Command, State};
-use botferry_ledger::{LedgerError, Record, patiently};
+use botferry_ledger::{LedgerError, Permit, Record, patiently};
 use botferry_queue_schema::{Address, RunMessage};
 use botferry_types::{RunKey, error_chain};
+use tokio::sync::OwnedSemaphorePermit;
 
-use crate::{Runner, attempt, lease::Tenure, scratch::Site};
+use crate::{Runner, attempt, scratch::Site};
 
 enum Unclaimed {
     /// A duplicate, a stale message, or one that this runner cannot act on now. If the run stays
@@ -20,27 +21,34 @@ enum Unclaimed {
 }
 
 impl Runner {
-    pub(crate) async fn serve(self: Arc<Self>, delivery: Delivery, tenure: Arc<Tenure>) {
-        let message = match RunMessage::decode(&delivery.message.body) {
-            Ok(message) => message,
-            Err(error) => {
-                let address = delivery.message.id.parse().ok();
-                return self.dead_letter(delivery, address, error.to_string()).await;
-            }
+    pub(crate) async fn serve(self: Arc<Self>, delivery: Delivery, slot: OwnedSemaphorePermit) {
+        let message =
+            match RunMessage::decode(&delivery.message.body, self.ledger.window.versions()) {
+                Ok(message) => message,
+                Err(error) => {
+                    let address = delivery.message.id.parse().ok();
+                    return self.dead_letter(delivery, address, error.to_string()).await;
+                }
+            };
+        let Some(permit) =
+            self.membership.permit().filter(|permit| self.may_take_runs(&permit.fleet))
+        else {
+            return drop(delivery.receipt.requeue().await);
         };
-        let Address { key, dispatch } = message.address.clone();
+        let (Address { key, dispatch }, tenure) = (message.address.clone(), permit.tenure.clone());
         // Held until the attempt's last write, so that no duplicate takes the claim for its own.
         let Some(entry) = self.active.enter(&key, dispatch, self.interrupt.child_token()) else {
             return drop(delivery.receipt.ack().await);
         };
-        match tenure.lapsed.run_until_cancelled(self.claim(&message, &tenure)).await {
+        match tenure.lapsed.run_until_cancelled(self.claim(&message, permit)).await {
             Some(Ok((record, site))) => {
                 // If the ack is lost, the message comes again and claims nothing.
                 tokio::spawn(delivery.receipt.ack());
                 self.metrics.attempts.inc();
                 self.metrics.runs_active.inc();
                 let inline = message.body.inline;
-                attempt::execute(&self, &tenure, record, site, &inline, entry.interrupt()).await;
+                attempt::execute(&self, &tenure, record, site, slot, &inline, entry.interrupt())
+                    .await;
                 self.metrics.runs_active.dec();
             }
             Some(Err(Unclaimed::Passed)) => drop(delivery.receipt.ack().await),
@@ -60,7 +68,7 @@ impl Runner {
     async fn claim(
         &self,
         message: &RunMessage,
-        tenure: &Tenure,
+        permit: Permit,
     ) -> Result<(Record, Site), Unclaimed> {
         let (Address { key, dispatch }, body) = (&message.address, &message.body);
         let loaded = patiently(|| self.ledger.load(key)).await;
@@ -75,13 +83,23 @@ impl Runner {
         if body.pool != self.pool || run.launch.pool != self.pool {
             return Err(Unclaimed::Damaged(format!("the run is not of pool {}", self.pool)));
         }
+        if let Some(hold) =
+            permit.fleet.hold_on_code(&run.tenant, &run.launch.bot, &run.code.snapshot)
+        {
+            // If this fails, the run stays queued and comes again.
+            let _ = self
+                .ledger
+                .apply(&mut record, &Command::Hold { dispatch: *dispatch, why: hold.to_string() })
+                .await;
+            return Err(Unclaimed::Passed);
+        }
         self.code.verify_inline(run, &body.inline).map_err(Unclaimed::Damaged)?;
         let site = self.scratch.occupy(run).await.map_err(|error| {
             tracing::warn!(run = %key, %error, "cannot take the run's directory; it stays queued");
             Unclaimed::Passed
         })?;
-        let runner = tenure.runner.clone();
-        let claim = Command::Claim { dispatch: *dispatch, runner, epoch: self.epoch };
+        let (runner, epoch) = (permit.tenure.runner.clone(), self.membership.identity.epoch);
+        let claim = Command::Claim { dispatch: *dispatch, runner, epoch };
         match self.ledger.apply_patiently(&mut record, &claim).await {
             Ok(()) => Ok((record, site)),
             Err(error) => {
@@ -124,7 +142,7 @@ impl Runner {
     /// Spares a run that was queued again the wait for the relay, which covers a failure here.
     pub(crate) async fn ring(&self, record: &Record) {
         if record.run().state == State::Queued {
-            let _ = self.ledger.dispatch(record.run(), self.epoch, Vec::new()).await;
+            let _ = self.ledger.dispatch(record.run(), self.membership.mark(), Vec::new()).await;
         }
     }
 }

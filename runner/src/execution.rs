@@ -11,12 +11,12 @@ use botferry_engine::{
     graph::{Effect, Machine, Standing, ToolCall, ToolResult},
     lifecycle::{OpenCheckpoint, Stop},
 };
+use botferry_ledger::Tenure;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     attempt::{Abort, unless_interrupted},
     files::Files,
-    lease::Tenure,
     reporter::Reporter,
     tool::{ToolNews, Tools},
 };
@@ -84,7 +84,7 @@ impl<'a> Execution<'a> {
                 Standing::Halted { node, reason } => break Stop::Halted { node, reason },
                 Standing::Ended(outcome) => break Stop::Ended(outcome),
             };
-            if self.has_results || self.reporter.due().is_some_and(|due| due <= Instant::now()) {
+            if self.has_results || self.reporter.due() <= Instant::now() {
                 self.commit().await?;
             }
             if self.is_told_to_stop() {
@@ -140,7 +140,7 @@ impl<'a> Execution<'a> {
     }
 
     async fn wait(&mut self, wake_at: Option<Instant>) -> Result<(), Abort> {
-        let alarms = [wake_at, self.reporter.due()];
+        let alarms = [wake_at, Some(self.reporter.due())];
         let alarm = alarms.into_iter().flatten().fold(self.size_check_at, Instant::min);
         let mut news = if alarm <= Instant::now() {
             self.tools.next_if_ready()

@@ -7,25 +7,24 @@ use std::{
 };
 
 use botferry_engine::lifecycle::Run;
-use botferry_ledger::{Ledger, LedgerError, off_thread, patiently, saved_workspace};
+use botferry_ledger::{Ledger, LedgerError, patiently, saved_workspace};
 use botferry_types::Tenant;
 use botferry_workspace::{Tracker, WorkspaceError, remove_tree};
 use serde_json::Value;
+
+use crate::scratch::{Site, SiteLock};
 
 pub struct Files {
     ledger: Ledger,
     tenant: Tenant,
     tracker: Arc<Mutex<Tracker>>,
+    lock: SiteLock,
 }
 
 impl Files {
-    /// `directory` exists and is empty.
-    pub async fn restore(
-        ledger: &Ledger,
-        run: &Run,
-        directory: PathBuf,
-    ) -> Result<Self, LedgerError> {
-        let saved = saved_workspace(run)?;
+    /// The site's workspace is empty.
+    pub async fn restore(ledger: &Ledger, run: &Run, site: &Site) -> Result<Self, LedgerError> {
+        let (saved, directory) = (saved_workspace(run)?, PathBuf::from(site.workspace()));
         let restore = || async {
             let (saved, directory) = (saved.clone(), directory.clone());
             let (rebuildable, is_empty) = (run.launch.rebuildable.clone(), saved.is_empty());
@@ -36,10 +35,15 @@ impl Files {
                     let _ = remove_tree(&directory).and_then(|()| fs::create_dir(&directory));
                 })
             };
-            Ok(if is_empty { restore() } else { off_thread(restore).await }?)
+            Ok(if is_empty { restore() } else { site.lock.off_thread(restore).await }?)
         };
         let tracker = Arc::new(Mutex::new(patiently(restore).await?));
-        Ok(Self { ledger: ledger.clone(), tenant: run.tenant.clone(), tracker })
+        Ok(Self {
+            ledger: ledger.clone(),
+            tenant: run.tenant.clone(),
+            tracker,
+            lock: site.lock.clone(),
+        })
     }
 
     /// The rebuildable directories that the last checkpoint had, and this attempt lacks.
@@ -69,6 +73,9 @@ impl Files {
         work: impl FnOnce(&mut Tracker) -> Result<T, WorkspaceError> + Send + 'static,
     ) -> Result<T, LedgerError> {
         let tracker = self.tracker.clone();
-        Ok(off_thread(move || work(&mut tracker.lock().expect("no holder panics"))).await?)
+        Ok(self
+            .lock
+            .off_thread(move || work(&mut tracker.lock().expect("no holder panics")))
+            .await?)
     }
 }

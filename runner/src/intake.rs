@@ -3,19 +3,17 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use botferry_broker::{BrokerError, Subscription};
-use botferry_ledger::patiently;
-use botferry_queue_schema::{WINDOW, queue_name};
+use botferry_engine::fleet::Fleet;
+use botferry_ledger::{LedgerError, patiently};
+use botferry_queue_schema::queue_name;
 use botferry_types::error_chain;
 use tokio::{
-    sync::{Semaphore, watch},
+    sync::Semaphore,
     time::{Instant, timeout_at},
 };
 use tokio_util::task::TaskTracker;
 
-use crate::{
-    Runner,
-    lease::{CurrentTenure, Tenure, live_tenure},
-};
+use crate::Runner;
 
 /// How long a message may wait here for a slot, while another runner might be idle.
 const HOLD_TIME_MAX: Duration = Duration::from_millis(300);
@@ -24,39 +22,48 @@ const PREFETCH_MAX: u16 = 64;
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_millis(200);
 
 impl Runner {
-    pub(crate) async fn take_runs(
-        self: &Arc<Self>,
-        mut current: CurrentTenure,
-        attempts: &TaskTracker,
-        serving: &watch::Sender<bool>,
-    ) {
-        let slots = Arc::new(Semaphore::new(self.slots.into()));
-        let queues: Vec<String> = WINDOW.map(|version| queue_name(&self.pool, version)).collect();
+    pub(crate) async fn take_runs<Never>(self: &Arc<Self>, attempts: &TaskTracker) -> Never {
+        let (membership, slots) = (&self.membership, Arc::new(Semaphore::new(self.slots.into())));
+        let versions = self.ledger.window.versions();
+        let queues: Vec<String> = versions.map(|version| queue_name(&self.pool, version)).collect();
         let prefetch = self.slots.min(PREFETCH_MAX);
+        let may_take = |fleet: &Fleet| self.may_take_runs(fleet);
         loop {
-            let tenure = live_tenure(&mut current).await;
+            // A hold is the operator's choice, and must not stall a rollout by failing the probe.
+            let permit = membership.permit_when(|_| true).await;
+            membership.set_ready(permit.fleet.hold_on_process(&membership.identity).is_some());
+            drop(permit);
+            let tenure = membership.permit_when(may_take).await.tenure;
             let consume = async {
                 let subscribe =
                     || async { Ok(self.ledger.broker.subscribe(&queues, prefetch).await?) };
                 let mut subscription = patiently(subscribe).await?;
-                serving.send_replace(true);
+                membership.set_ready(true);
                 tracing::info!(runner = %tenure.runner, pool = %self.pool, "taking runs");
-                let ended = self.consume(&mut *subscription, prefetch, &tenure, &slots, attempts);
-                Ok::<_, botferry_ledger::LedgerError>(ended.await?)
+                let ended = self.consume(&mut *subscription, prefetch, &slots, attempts);
+                Ok::<_, LedgerError>(ended.await?)
             };
-            if let Some(Err(error)) = tenure.lapsed.run_until_cancelled(consume).await {
-                tracing::warn!(error = error_chain(&error), "the subscription has ended");
+            tokio::select! {
+                () = tenure.lapsed.cancelled() => {}
+                _ = membership.permit_when(|fleet| !may_take(fleet)) => {}
+                Err(error) = consume => {
+                    tracing::warn!(error = error_chain(&error), "the subscription has ended");
+                    membership.set_ready(false);
+                    tokio::time::sleep(RESUBSCRIBE_PAUSE).await;
+                }
             }
-            serving.send_replace(false);
-            tokio::time::sleep(RESUBSCRIBE_PAUSE).await;
         }
+    }
+
+    pub(crate) fn may_take_runs(&self, fleet: &Fleet) -> bool {
+        let identity = &self.membership.identity;
+        fleet.admits(identity).is_ok() && fleet.hold_on_process(identity).is_none()
     }
 
     async fn consume(
         self: &Arc<Self>,
         subscription: &mut dyn Subscription,
         prefetch: u16,
-        tenure: &Arc<Tenure>,
         slots: &Arc<Semaphore>,
         attempts: &TaskTracker,
     ) -> Result<(), BrokerError> {
@@ -78,11 +85,7 @@ impl Runner {
             let delivery = subscription.next().await?;
             taken_at.pop_front();
             taken_at.push_back(Instant::now());
-            let (runner, tenure) = (self.clone(), tenure.clone());
-            attempts.spawn(async move {
-                runner.serve(delivery, tenure).await;
-                drop(slot);
-            });
+            attempts.spawn(self.clone().serve(delivery, slot.expect("never closed")));
         }
     }
 }

@@ -11,7 +11,6 @@ mod environment;
 mod execution;
 mod files;
 mod intake;
-mod lease;
 mod logs;
 mod reporter;
 mod scratch;
@@ -21,15 +20,14 @@ mod watcher;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use botferry_ledger::Ledger;
+use botferry_engine::fleet::Role;
+use botferry_ledger::{Ledger, Membership};
 use botferry_types::PoolName;
 use botferry_warden::{Policy, Wardens};
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
-use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use environment::ToolSettings;
-pub use lease::{LEASE_DEFAULT, parse_lease};
 
 /// After the drain time, how long the last reports may take.
 const HAND_OVER_TIME_MAX: Duration = Duration::from_secs(8);
@@ -65,9 +63,8 @@ pub struct Runner {
     ledger: Ledger,
     pool: PoolName,
     slots: u16,
-    lease: Duration,
     drain_time: Duration,
-    epoch: u64,
+    pub membership: Arc<Membership>,
     scratch: scratch::Scratch,
     code: code::CodeCache,
     layers: cache::LayerCache,
@@ -90,11 +87,15 @@ impl Runner {
         policy.readable.extend(tools.tools_read.iter().cloned());
         policy.writable.extend(tools.tools_write.iter().cloned());
         Ok(Arc::new(Self {
+            membership: Membership::new(
+                ledger.clone(),
+                Role::Runner { pool: options.pool.clone() },
+                options.epoch,
+                options.lease,
+            ),
             pool: options.pool,
             slots: options.slots,
-            lease: options.lease,
             drain_time: options.drain_time,
-            epoch: options.epoch,
             code: code::CodeCache::new(ledger.clone()),
             layers: cache::LayerCache::new(
                 ledger.clone(),
@@ -112,33 +113,38 @@ impl Runner {
         }))
     }
 
-    /// Takes runs until `stop`, then hands over those that it holds. `serving` says whether it is
-    /// taking runs.
-    pub async fn run(self: Arc<Self>, stop: CancellationToken, serving: watch::Sender<bool>) {
-        let (set_tenure, tenure) = watch::channel(None);
+    /// Takes runs until `stop`, or until the fleet leaves this runner behind, and then hands over
+    /// those that it holds. Either way it returns only after `stop`.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let attempts = TaskTracker::new();
         let work = async {
-            stop.run_until_cancelled(self.take_runs(tenure.clone(), &attempts, &serving)).await;
-            serving.send_replace(false);
-            self.draining.cancel();
-            attempts.close();
-            if tokio::time::timeout(self.drain_time, attempts.wait()).await.is_err() {
-                self.interrupt.cancel();
-                return tokio::time::timeout(HAND_OVER_TIME_MAX, attempts.wait()).await.is_ok();
+            tokio::select! {
+                () = stop.cancelled() => self.membership.set_leaving(),
+                () = self.membership.retired() => {}
+                never = self.take_runs(&attempts) => never,
             }
-            true
+            let all_handed_over = self.drain(&attempts).await;
+            stop.cancelled().await;
+            all_handed_over
         };
         let all_handed_over = tokio::select! {
             handed_over = work => handed_over,
-            never = self.keep_lease(&set_tenure) => never,
-            never = self.watch_owned_runs(tenure.clone()) => never,
+            never = self.membership.keep(|deadline| self.wardens.permit_until(deadline)) => never,
+            never = self.watch_owned_runs() => never,
             never = self.scratch.keep_clear() => never,
         };
         // While any tool may live, the lease must run out by itself.
-        let last = tenure.borrow().clone().filter(|_| all_handed_over);
-        if let Some(tenure) = last {
-            let closed = self.ledger.runs.close_lease(&tenure.runner);
-            let _ = tokio::time::timeout(Duration::from_secs(1), closed).await;
+        if all_handed_over {
+            self.membership.leave().await;
         }
+    }
+
+    async fn drain(&self, attempts: &TaskTracker) -> bool {
+        self.draining.cancel();
+        attempts.close();
+        if tokio::time::timeout(self.drain_time, attempts.wait()).await.is_err() {
+            self.interrupt.cancel();
+        }
+        tokio::time::timeout(HAND_OVER_TIME_MAX, attempts.wait()).await.is_ok()
     }
 }

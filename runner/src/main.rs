@@ -3,13 +3,13 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context as _, ensure};
-use botferry_runner::{LEASE_DEFAULT, Options, Runner, ToolSettings, parse_lease};
-use botferry_server::{BrokerNeed, Probes, Services};
+use botferry_ledger::{LEASE_DEFAULT, parse_lease};
+use botferry_runner::{Options, Runner, ToolSettings};
+use botferry_server::{Probes, Services};
 use botferry_types::PoolName;
 use botferry_warden::{Policy, Reach};
 use clap::Parser;
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 /// Claims runs from Botferry's queue, and executes them in private scratch.
@@ -98,21 +98,20 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let stop = botferry_server::termination()?;
     let ledger = settings.services.open().await?;
     let runner = Runner::new(ledger.clone(), options(&settings)?)?;
-    let (set_serving, serving) = watch::channel(false);
     if let Some(listen) = &settings.listen {
         let (mut metrics, own) = (Registry::with_prefix("botferry"), runner.metrics.clone());
         metrics.register("attempts", "Attempts that this runner began", own.attempts);
         metrics.register("dead_letters", "Damaged messages that it met", own.dead_letters);
         metrics.register("runs_active", "Runs that it is executing", own.runs_active);
         let probes =
-            Probes { ledger: ledger.clone(), broker_need: BrokerNeed::Required, serving, metrics };
+            Probes { ledger: ledger.clone(), membership: runner.membership.clone(), metrics };
         // The probes answer throughout the drain.
         let never = CancellationToken::new();
         tokio::spawn(botferry_server::serve(listen, probes.router(), never).await?.1);
     }
     if let Some(prepared) = stop.run_until_cancelled(botferry_server::prepare(&ledger)).await {
         prepared?;
-        runner.run(stop, set_serving).await;
+        runner.run(stop).await;
     }
     Ok(())
 }

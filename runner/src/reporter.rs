@@ -21,6 +21,8 @@ const RUN_LOG_BYTES_MAX: u64 = 64 << 20;
 const REPORT_LOG_BYTES_MAX: usize = 512 << 10;
 /// Progress that nothing depends on waits this long for a commit that is needed anyway.
 const LAZY_COMMIT_DELAY: Duration = Duration::from_millis(250);
+/// Even a silent tool's time is saved, so that a lost runner refunds little of a timeout.
+const CLOCK_COMMIT_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Reporter {
     ledger: Ledger,
@@ -37,6 +39,7 @@ pub struct Reporter {
     /// How many of `happenings` `progress` accounts for.
     sealed: usize,
     spill: Spill,
+    reported_at: Instant,
     unreported_since: Option<Instant>,
     unreported_log_bytes: usize,
 }
@@ -54,6 +57,7 @@ impl Reporter {
             happenings: Vec::new(),
             sealed: 0,
             spill: Spill::default(),
+            reported_at: Instant::now(),
             unreported_since: None,
             unreported_log_bytes: 0,
             ledger,
@@ -85,9 +89,10 @@ impl Reporter {
     }
 
     /// When what has been gathered should be committed at the latest.
-    pub fn due(&self) -> Option<Instant> {
+    pub fn due(&self) -> Instant {
         let delay = if self.is_full() { Duration::ZERO } else { LAZY_COMMIT_DELAY };
-        self.unreported_since.map(|since| since + delay)
+        self.unreported_since
+            .map_or(self.reported_at + CLOCK_COMMIT_INTERVAL, |since| since + delay)
     }
 
     pub fn is_full(&self) -> bool {
@@ -171,6 +176,7 @@ impl Reporter {
             }
         }));
         (self.unreported_since, self.unreported_log_bytes) = (None, 0);
+        self.reported_at = Instant::now();
         self.reports += 1;
         self.progress.clock = self.clock();
         let report = Report {

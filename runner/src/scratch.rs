@@ -13,6 +13,7 @@ use std::{
     io,
     os::unix::fs::{DirBuilderExt as _, MetadataExt as _},
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -33,7 +34,28 @@ pub struct Scratch {
 /// The locked directory of one attempt.
 pub struct Site {
     path: String,
-    _lock: File,
+    pub lock: SiteLock,
+}
+
+#[derive(Clone)]
+pub struct SiteLock {
+    _directory: Arc<File>,
+}
+
+impl SiteLock {
+    /// Blocking work goes on even if its attempt gives up on it. So it keeps the directory locked,
+    /// and can never touch the files of a later attempt at the same path.
+    pub async fn off_thread<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let lock = self.clone();
+        off_thread(move || {
+            let _held = lock;
+            work()
+        })
+        .await
+    }
 }
 
 fn private_directory() -> DirBuilder {
@@ -104,7 +126,7 @@ impl Scratch {
         };
         let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
         let lock = take.retry(LOCK_PATIENCE).when(is_busy).await?;
-        Ok(Site { path, _lock: lock })
+        Ok(Site { path, lock: SiteLock { _directory: lock.into() } })
     }
 
     /// Removes what dead runners left, and what an attempt failed to remove.
@@ -167,10 +189,26 @@ impl Site {
     }
 
     pub async fn clear(self) -> io::Result<()> {
-        off_thread(move || {
-            let Self { path, _lock } = self;
-            remove_tree(path.as_ref())
-        })
-        .await
+        let Self { path, lock } = self;
+        lock.off_thread(move || remove_tree(path.as_ref())).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn abandoned_work_keeps_its_directory_locked() {
+        let directory = tempfile::tempdir().unwrap();
+        let held = SiteLock { _directory: lock(directory.path()).unwrap().into() };
+        let (started, has_started) = tokio::sync::oneshot::channel();
+        let (_finish, may_finish) = std::sync::mpsc::channel::<()>();
+        tokio::select! {
+            _ = held.off_thread(move || (started.send(()), may_finish.recv())) => unreachable!(),
+            _ = has_started => {}
+        }
+        drop(held);
+        assert_eq!(lock(directory.path()).unwrap_err().kind(), io::ErrorKind::WouldBlock);
     }
 }

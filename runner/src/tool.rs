@@ -4,7 +4,10 @@ use std::{
     collections::{BTreeMap, HashMap},
     fs,
     path::PathBuf,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -22,6 +25,8 @@ use crate::{logs::StreamLog, scratch::Site};
 
 /// Stdout becomes the node's output, which is held in memory.
 const STDOUT_BYTES_MAX: usize = 16 << 20;
+/// Of all the tools that one run has running.
+const RUN_STDOUT_BYTES_MAX: usize = 128 << 20;
 /// Stderr is only logged. This ends a tool that would print for ever.
 const STDERR_BYTES_MAX: usize = 256 << 20;
 /// Quoted in the reason of a failure.
@@ -43,6 +48,7 @@ struct Bench {
     workspace: PathBuf,
     environment: Vec<(String, String)>,
     news: mpsc::Sender<ToolNews>,
+    stdout_bytes: AtomicUsize,
 }
 
 pub struct Tools {
@@ -65,7 +71,14 @@ impl Tools {
         let (sender, news) = mpsc::channel(16);
         let (site, workspace) = (site.path().into(), site.workspace().into());
         let environment = environment.clone().into_iter().collect();
-        let bench = Arc::new(Bench { cell, site, workspace, environment, news: sender });
+        let bench = Arc::new(Bench {
+            cell,
+            site,
+            workspace,
+            environment,
+            news: sender,
+            stdout_bytes: 0.into(),
+        });
         Self { bench, news, tasks: JoinSet::new(), running: HashMap::new(), interrupt }
     }
 
@@ -181,6 +194,8 @@ impl Bench {
         let [mut out, mut err] = [Stream::Stdout, Stream::Stderr].map(StreamLog::new);
         let (mut stdout, mut stderr_bytes, mut is_stopping) = (Vec::new(), 0, false);
         let mut excess = None;
+        // Sent from the same `select` that hears `stop`, so a slow commit cannot delay a signal.
+        let mut unsent = None;
         let exit = loop {
             let output = tokio::select! {
                 biased;
@@ -189,16 +204,16 @@ impl Bench {
                     is_stopping = true;
                     continue;
                 }
-                output = process.next() => output,
+                room = self.news.reserve(), if unsent.is_some() => {
+                    room.ok().zip(unsent.take()).into_iter().for_each(|(room, news)| room.send(news));
+                    continue;
+                }
+                output = process.next(), if unsent.is_none() => output,
             };
             let (log, bytes) = match output {
                 Output::Exited(exit) => break exit,
-                Output::Stdout(bytes) if stdout.len() + bytes.len() > STDOUT_BYTES_MAX => {
-                    excess = Some(("stdout", STDOUT_BYTES_MAX));
-                    (&mut out, bytes)
-                }
                 Output::Stdout(bytes) => {
-                    stdout.extend_from_slice(&bytes);
+                    excess = excess.or_else(|| self.keep(&mut stdout, &bytes));
                     (&mut out, bytes)
                 }
                 Output::Stderr(bytes) => {
@@ -212,8 +227,9 @@ impl Bench {
             if excess.is_some() {
                 stop.cancel();
             }
-            self.log(operation, log.stream, log.push(&bytes, false)).await;
+            unsent = printed(operation, log.stream, log.push(&bytes, false));
         };
+        self.stdout_bytes.fetch_sub(stdout.len(), Relaxed);
         for log in [&mut out, &mut err] {
             self.log(operation, log.stream, log.push(&[], true)).await;
         }
@@ -230,12 +246,30 @@ impl Bench {
         Ok(ToolResult::Exited { status, stdout, stderr_tail })
     }
 
-    async fn log(&self, operation: &Operation, stream: Stream, text: String) {
-        if !text.is_empty() {
-            let log = Log { node: operation.node.clone(), stream, text };
-            let _ = self.news.send(ToolNews::Printed(operation.run_id.clone(), log)).await;
+    /// Adds to a tool's stdout, or names the limit that this would pass.
+    fn keep(&self, stdout: &mut Vec<u8>, bytes: &[u8]) -> Option<(&'static str, usize)> {
+        let add =
+            |held: usize| Some(held + bytes.len()).filter(|held| *held <= RUN_STDOUT_BYTES_MAX);
+        if stdout.len() + bytes.len() > STDOUT_BYTES_MAX {
+            Some(("stdout", STDOUT_BYTES_MAX))
+        } else if self.stdout_bytes.fetch_update(Relaxed, Relaxed, add).is_err() {
+            Some(("stdout, together with the tools beside it", RUN_STDOUT_BYTES_MAX))
+        } else {
+            stdout.extend_from_slice(bytes);
+            None
         }
     }
+
+    async fn log(&self, operation: &Operation, stream: Stream, text: String) {
+        if let Some(news) = printed(operation, stream, text) {
+            let _ = self.news.send(news).await;
+        }
+    }
+}
+
+fn printed(operation: &Operation, stream: Stream, text: String) -> Option<ToolNews> {
+    let log = (!text.is_empty()).then(|| Log { node: operation.node.clone(), stream, text })?;
+    Some(ToolNews::Printed(operation.run_id.clone(), log))
 }
 
 fn command_line(interpreter: Interpreter, script: &str) -> Vec<String> {

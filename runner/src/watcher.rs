@@ -11,10 +11,7 @@ use botferry_ledger::LedgerError;
 use botferry_types::{RunKey, RunnerId, error_chain};
 use tokio_util::sync::CancellationToken;
 
-use crate::{
-    Runner,
-    lease::{CurrentTenure, live_tenure},
-};
+use crate::Runner;
 
 /// A cancellation or a pause reaches a tool within this time and one query.
 const BUSY_INTERVAL: Duration = Duration::from_millis(250);
@@ -75,7 +72,7 @@ impl Drop for ActiveEntry {
 }
 
 impl Runner {
-    pub(crate) async fn watch_owned_runs<Never>(&self, mut current: CurrentTenure) -> Never {
+    pub(crate) async fn watch_owned_runs<Never>(&self) -> Never {
         let mut looked_at = Instant::now();
         loop {
             tokio::time::sleep(BUSY_INTERVAL).await;
@@ -83,7 +80,7 @@ impl Runner {
                 continue;
             }
             looked_at = Instant::now();
-            let tenure = live_tenure(&mut current).await;
+            let tenure = self.membership.permit_when(|_| true).await.tenure;
             if let Err(error) = self.compare(&tenure.runner).await {
                 tracing::debug!(error = error_chain(&error), "cannot look at the owned runs");
             }

@@ -2,9 +2,12 @@
 
 use std::path::PathBuf;
 
-use botferry_runner::{LEASE_DEFAULT, ToolSettings, parse_lease};
+use botferry_ledger::{LEASE_DEFAULT, parse_lease};
+use botferry_runner::ToolSettings;
 use botferry_types::{PoolName, RunId};
 use clap::{Args, Parser, Subcommand, ValueEnum};
+
+use crate::fleet::{Held, Rollout};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -91,6 +94,19 @@ pub enum Command {
     /// Inspect and steer runs
     #[command(subcommand)]
     Runs(Runs),
+    /// Follow and finish an upgrade of the fleet
+    #[command(subcommand)]
+    Rollout(Rollout),
+    /// Keep attempts from starting until a release. Without options, list the holds
+    Hold {
+        #[command(flatten)]
+        held: Held,
+        /// Shown on the runs that wait
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// End a hold
+    Release(Held),
 }
 
 #[derive(Clone, Copy, ValueEnum, serde::Serialize)]

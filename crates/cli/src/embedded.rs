@@ -7,14 +7,14 @@ use std::{
 use axum::Router;
 use botferry_broker::MemoryBroker;
 use botferry_bundle::Catalog;
-use botferry_ledger::Ledger;
+use botferry_ledger::{Ledger, WINDOW};
 use botferry_publisher::{ApiError, Publisher, Upkeep};
 use botferry_runner::{Runner, ToolSettings};
 use botferry_store::{DirectoryBlobs, SqliteRuns};
 use botferry_types::{PoolName, RunId, RunKey, Tenant};
 use botferry_warden::{Policy, Reach};
 use serde_json::json;
-use tokio::{sync::watch, task::JoinHandle};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -64,6 +64,7 @@ impl Embedded {
                 runs: Arc::new(SqliteRuns::open(&home.join("store/runs.sqlite"))?),
                 blobs: Arc::new(DirectoryBlobs::open(&home.join("store/blobs"))?),
                 broker: Arc::new(MemoryBroker::default()),
+                window: WINDOW,
             };
             ledger.runs.prepare().await?;
             ledger.blobs.prepare().await?;
@@ -76,6 +77,7 @@ impl Embedded {
         let options = botferry_publisher::Options {
             catalog: Catalog::new(target.catalog.clone()),
             admin_token: token.clone(),
+            lease: target.lease,
             epoch: 0,
         };
         let publisher = Publisher::new(ledger.clone(), options, stopping.clone());
@@ -109,7 +111,7 @@ impl Embedded {
         let runner = Runner::new(self.ledger.clone(), options)
             .map_err(|error| local("cannot start the runner", error))?;
         let stop = CancellationToken::new();
-        let task = tokio::spawn(runner.run(stop.clone(), watch::channel(false).0));
+        let task = tokio::spawn(runner.run(stop.clone()));
         Ok(Executing { stop, task })
     }
 

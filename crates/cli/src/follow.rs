@@ -15,6 +15,8 @@ use crate::{
 
 /// Short enough for the proxies between a laptop and a cluster.
 const HOLD: &str = "25s";
+/// A run that is still queued by then says what it waits for.
+const QUEUED_PATIENCE: std::time::Duration = std::time::Duration::from_secs(2);
 
 /// What Ctrl-C does to an embedded run. A remote run always goes on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -138,6 +140,22 @@ pub async fn tended<T>(
 }
 
 async fn watch(client: &Client, output: &Output, run_id: &RunId) -> Result<Value, ApiError> {
+    let explain = async {
+        tokio::time::sleep(QUEUED_PATIENCE).await;
+        let run = client.get::<RunSummary>(&client.url(&["runs", run_id.as_str()], &[])).await;
+        if let Ok(RunSummary { status: Status::Queued, reason: Some(reason), .. }) = run {
+            output.note(&format!("  queued: {}", reason.message));
+        }
+        std::future::pending().await
+    };
+    tokio::select! { detail = show_progress(client, output, run_id) => detail, never = explain => never }
+}
+
+async fn show_progress(
+    client: &Client,
+    output: &Output,
+    run_id: &RunId,
+) -> Result<Value, ApiError> {
     let mut progress = Progress::new(run_id.clone());
     let mut pages = Pages::new(client, run_id, "events", "all", true);
     while let Some(events) = pages.next().await? {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use axum::http::Method;
+use backon::{ConstantBuilder, Retryable as _};
 use botferry_bundle::{Frozen, compress, freeze_path};
 use botferry_engine::lifecycle::RunSummary;
 use botferry_publisher::{
@@ -20,6 +21,9 @@ use crate::{
     follow::{OnInterrupt, follow},
     output::{Exit, Output, local},
 };
+
+const ELSEWHERE: ConstantBuilder =
+    ConstantBuilder::new().with_delay(std::time::Duration::from_millis(250)).with_max_times(12);
 
 pub async fn run(client: &Client, output: &Output, launch: Launch) -> Result<Exit, ApiError> {
     let run = submit(client, launch).await?;
@@ -118,7 +122,10 @@ pub async fn post(
         (Bytes::from(body), [headers, &[("content-type", "application/json")]].concat());
     let mut unsent: Vec<_> = frozen.iter().flat_map(|frozen| &frozen.layers).collect();
     loop {
-        let refusal = match client.send(Method::POST, &url, &headers, body.clone()).await {
+        // During a rollout, a retired publisher may still be asked. It has changed nothing.
+        let send = || client.send(Method::POST, &url, &headers, body.clone());
+        let sent = send.retry(ELSEWHERE).when(|refusal| refusal.error_code == "process_retired");
+        let refusal = match sent.await {
             Ok(reply) => return parse(reply).await,
             Err(refusal) => refusal,
         };

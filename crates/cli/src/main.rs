@@ -5,6 +5,7 @@ mod args;
 mod author;
 mod client;
 mod embedded;
+mod fleet;
 mod follow;
 mod launch;
 mod output;
@@ -34,6 +35,13 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Graph { bot, format } => author::graph(output, &bot, &target, format),
         Command::New { directory } => author::scaffold(output, &directory),
         Command::Pack { directory, output: file } => author::pack(output, &directory, file),
+        Command::Rollout(command) => fleet::rollout(&connect().await?, output, command).await,
+        Command::Hold { held, reason } => {
+            fleet::brake(&connect().await?, output, "hold", held, reason).await
+        }
+        Command::Release(held) => {
+            fleet::brake(&connect().await?, output, "release", held, None).await
+        }
         Command::Dev { listen } => embedded::dev(output, &target, &listen).await,
     }
 }

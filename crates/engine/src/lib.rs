@@ -1,7 +1,8 @@
-//! Botferry's pure logic: the run lifecycle and the graph interpreter.
+//! Botferry's pure logic: the run lifecycle, the graph interpreter and rollouts.
 //!
 //! State and an input give new state and effects. Nothing here reads a clock or does I/O.
 
+pub mod fleet;
 pub mod graph;
 pub mod lifecycle;
 mod reason;

@@ -39,7 +39,7 @@ impl Ledger {
     pub async fn load(&self, key: &RunKey) -> Result<Record, LedgerError> {
         let stored = self.runs.get(key).await?.filter(|_| key.run_id.is_root());
         let stored = stored.ok_or_else(|| LedgerError::NoSuchRun(key.run_id.clone()))?;
-        Ok(Record { run: row::to_run(&stored)?, projected: false })
+        Ok(Record { run: row::to_run(&stored, self.window.max)?, projected: false })
     }
 
     pub async fn load_by_idempotency_key(
@@ -48,7 +48,7 @@ impl Ledger {
         idempotency_key: &str,
     ) -> Result<Option<Run>, LedgerError> {
         let stored = self.runs.get_by_idempotency_key(tenant, idempotency_key).await?;
-        stored.as_ref().map(row::to_run).transpose()
+        stored.map(|stored| row::to_run(&stored, self.window.max)).transpose()
     }
 
     /// Commits the command, deciding again whenever another writer got there first. After an
@@ -101,7 +101,7 @@ impl Ledger {
         if run.status().is_settled() {
             self.broker.announce(run.key().to_string());
         }
-        if projected.is_ok() && row::owes_projections(run) && !run.awaits_retry() {
+        if projected.is_ok() && row::owes_projections(run) && !run.awaits_publisher() {
             // If this fails, a sweeper projects once more.
             let _ = self.runs.settle(&run.key(), run.revision).await;
         }

@@ -10,12 +10,17 @@ mod detail;
 mod error;
 mod files;
 mod journal;
+mod membership;
 mod message;
+mod registry;
 mod row;
+mod tenure;
 
 use std::sync::Arc;
 
 use botferry_broker::Broker;
+use botferry_engine::fleet::Window;
+use botferry_queue_schema::{MIN_SCHEMA_VERSION, SCHEMA_VERSION};
 use botferry_store::{BlobStore, RunStore};
 
 pub use blobs::{Blob, off_thread};
@@ -25,11 +30,17 @@ pub use detail::Found;
 pub use error::{LedgerError, patiently};
 pub use files::{BlockingBlobs, saved_workspace};
 pub use journal::EventPage;
+pub use membership::{BUILD, Membership, Permit};
+pub use tenure::{LEASE_DEFAULT, Tenure, parse_lease};
 
-/// The three ports, with one driver each.
+/// The versions that this build reads.
+pub const WINDOW: Window = Window { min: MIN_SCHEMA_VERSION, max: SCHEMA_VERSION };
+
+/// The three ports, with one driver each, and the versions that may be read from them.
 #[derive(Clone)]
 pub struct Ledger {
     pub runs: Arc<dyn RunStore>,
     pub blobs: Arc<dyn BlobStore>,
     pub broker: Arc<dyn Broker>,
+    pub window: Window,
 }

@@ -11,16 +11,16 @@ impl Ledger {
     pub fn dispatch(
         &self,
         run: &Run,
-        epoch: u64,
+        mark: u64,
         inline: Vec<InlineBlob>,
     ) -> impl Future<Output = Result<(), LedgerError>> + use<> {
         let address = Address { key: run.key(), dispatch: run.dispatch };
         let pool = run.launch.pool.clone();
         let body = Body { pool, snapshot: run.code.snapshot, plan: run.code.plan, inline };
-        let message = RunMessage { address, epoch, body };
+        let message = RunMessage { version: run.format, address, epoch: mark, body };
         let broker = self.broker.clone();
         async move {
-            let queue = queue_name(&message.body.pool, message.version());
+            let queue = queue_name(&message.body.pool, message.version);
             let id = message.address.to_string();
             Ok(broker.publish(&queue, Message { id, body: message.encode().into() }).await?)
         }

@@ -1,6 +1,7 @@
 //! A run as a row of the run store, and back.
 
 use botferry_engine::lifecycle::{Child, Run, State};
+use botferry_queue_schema::queue_name;
 use botferry_store::{Outbox, RunRow};
 use botferry_types::RunKey;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -16,11 +17,13 @@ pub fn of_run(run: &Run) -> RunRow {
         status: run.status().to_string(),
         bot: run.launch.bot.clone(),
         idempotency_key: idempotency.map(|idempotency| idempotency.key.clone()),
-        outbox: (run.state == State::Queued)
-            .then(|| Outbox { pool: run.launch.pool.clone(), dispatch: run.dispatch }),
+        outbox: (run.state == State::Queued).then(|| Outbox {
+            queue: queue_name(&run.launch.pool, run.format),
+            dispatch: run.dispatch,
+        }),
         owner: run.owner().cloned(),
         has_request: run.request().is_some(),
-        owes: owes_projections(run) || run.awaits_retry(),
+        owes: owes_projections(run) || run.awaits_publisher(),
         summary: json(&run.summary(None)),
         body: json(run),
     }
@@ -54,10 +57,10 @@ enum Projection {
     V1(Child),
 }
 
-pub fn to_run(row: &RunRow) -> Result<Run, LedgerError> {
+pub fn to_run(row: &RunRow, newest_version: u32) -> Result<Run, LedgerError> {
     let run: Run = parse(row)?;
-    if run.format != Run::FORMAT {
-        let reason = format!("its format is {}", run.format);
+    if run.format > newest_version {
+        let reason = format!("its version is {}", run.format);
         return Err(LedgerError::unreadable(format!("run {}", row.key.run_id), reason));
     }
     Ok(run)

@@ -4,6 +4,6 @@ mod probes;
 mod process;
 mod services;
 
-pub use probes::{BrokerNeed, Probes};
+pub use probes::Probes;
 pub use process::{run, serve, start_logging, termination};
 pub use services::{Services, prepare};

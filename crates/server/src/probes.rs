@@ -9,25 +9,16 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use botferry_ledger::Ledger;
+use botferry_engine::fleet::Role;
+use botferry_ledger::{Ledger, Membership};
 use prometheus_client::{encoding::text::encode, registry::Registry};
-use tokio::sync::watch;
 
 /// Under the second that Kubernetes gives a probe by default.
 const PING_TIME_MAX: Duration = Duration::from_millis(900);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum BrokerNeed {
-    Required,
-    /// A publisher accepts launches without the broker, so it must stay in its load balancer.
-    Optional,
-}
-
 pub struct Probes {
     pub ledger: Ledger,
-    pub broker_need: BrokerNeed,
-    /// Whether the process itself takes work.
-    pub serving: watch::Receiver<bool>,
+    pub membership: Arc<Membership>,
     pub metrics: Registry,
 }
 
@@ -47,16 +38,18 @@ async fn answers<E: Error>(ping: impl Future<Output = Result<(), E>>) -> bool {
 
 /// Anyone may ask, so the reply names no address and quotes no error.
 async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    let Ledger { runs, blobs, broker } = &probes.ledger;
+    let Ledger { runs, blobs, broker, .. } = &probes.ledger;
     let (runs, blobs, broker) =
         tokio::join!(answers(runs.ping()), answers(blobs.ping()), answers(broker.ping()));
-    let serving = *probes.serving.borrow();
-    let ready = serving && runs && blobs && (broker || probes.broker_need == BrokerNeed::Optional);
-    let parts =
-        [("process", serving), ("run store", runs), ("blob store", blobs), ("broker", broker)];
-    let lines =
-        parts.map(|(part, up)| format!("{part}: {}\n", if up { "ready" } else { "not ready" }));
-    (if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, lines.concat())
+    let process = probes.membership.readiness();
+    // A publisher accepts launches without the broker, so it must stay in its load balancer.
+    let does_without_broker = probes.membership.identity.role == Role::Publisher;
+    let ready = process.is_ok() && runs && blobs && (broker || does_without_broker);
+    let services = [("run store", runs), ("blob store", blobs), ("broker", broker)]
+        .map(|(part, up)| format!("{part}: {}\n", if up { "ready" } else { "not ready" }));
+    let process = process.map_or_else(|why| format!("not ready: {why}"), |()| "ready".into());
+    let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (status, format!("process: {process}\n{}", services.concat()))
 }
 
 async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {

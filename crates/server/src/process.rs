@@ -25,7 +25,7 @@ pub fn start_logging(default_filter: &str) {
 
 /// The body of a server's `main`.
 pub fn run(server: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
-    start_logging("error,botferry=info");
+    start_logging("error,lapin=off,botferry=info");
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(server);
         runtime.shutdown_background();

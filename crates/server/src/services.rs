@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use botferry_broker::RabbitBroker;
-use botferry_ledger::{Ledger, LedgerError, patiently};
+use botferry_ledger::{Ledger, WINDOW, patiently};
 use botferry_store::{MongoRuns, S3Blobs};
 use clap::builder::NonEmptyStringValueParser;
 
@@ -36,6 +36,16 @@ pub struct Services {
     /// This release's epoch
     #[arg(long, env = "BOTFERRY_EPOCH", value_name = "BOTFERRY_EPOCH", default_value_t = 0)]
     pub epoch: u64,
+    /// Stands in for a build of other versions, as MIN..MAX, so that a schema bump can be tested
+    #[cfg(debug_assertions)]
+    #[arg(long, env = "BOTFERRY_TEST_WINDOW", hide = true, value_parser = parse_window)]
+    test_window: Option<botferry_engine::fleet::Window>,
+}
+
+#[cfg(debug_assertions)]
+fn parse_window(text: &str) -> anyhow::Result<botferry_engine::fleet::Window> {
+    let (min, max) = text.split_once("..").context("write it as MIN..MAX")?;
+    Ok(botferry_engine::fleet::Window { min: min.parse()?, max: max.parse()? })
 }
 
 impl Services {
@@ -47,15 +57,25 @@ impl Services {
         let blobs = S3Blobs::open(&self.s3_bucket, self.s3_endpoint.as_deref())
             .await
             .context("BOTFERRY_S3_BUCKET or BOTFERRY_S3_ENDPOINT is invalid")?;
-        Ok(Ledger { runs: Arc::new(runs), blobs: Arc::new(blobs), broker: Arc::new(broker) })
+        let window = WINDOW;
+        #[cfg(debug_assertions)]
+        let window = self.test_window.unwrap_or(window);
+        Ok(Ledger {
+            window,
+            runs: Arc::new(runs),
+            blobs: Arc::new(blobs),
+            broker: Arc::new(broker),
+        })
     }
 }
 
 /// Creates what is missing in both stores, and waits for them if they are not up yet.
-pub async fn prepare(ledger: &Ledger) -> Result<(), LedgerError> {
+/// Refuses a fleet that writes a version which this build does not read.
+pub async fn prepare(ledger: &Ledger) -> anyhow::Result<()> {
     tokio::try_join!(
         patiently(|| async { Ok(ledger.runs.prepare().await?) }),
         patiently(|| async { Ok(ledger.blobs.prepare().await?) }),
     )?;
-    Ok(())
+    let fleet = patiently(|| ledger.fleet()).await?;
+    fleet.check_window(ledger.window).context("this build cannot join the fleet")
 }

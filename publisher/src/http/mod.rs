@@ -2,6 +2,7 @@
 
 mod extract;
 mod files;
+mod fleet;
 mod journal;
 mod runs;
 
@@ -35,6 +36,11 @@ impl Publisher {
             .route("/api/runs/{id}/files", get(files::list))
             .route("/api/runs/{id}/files/{*path}", get(files::download))
             .route("/api/layers/{digest}", put(files::upload_layer))
+            .route("/api/rollout", get(fleet::status))
+            .route("/api/rollout/promote", post(fleet::promote))
+            .route("/api/rollout/finalize", post(fleet::finalize))
+            .route("/api/rollout/hold", post(fleet::hold))
+            .route("/api/rollout/release", post(fleet::release))
             .fallback(async || ApiError::new("route_not_found", "there is no such route"))
             .method_not_allowed_fallback(async || {
                 ApiError::new("method_not_allowed", "the route does not take this method")

@@ -12,7 +12,6 @@ use botferry_ledger::{Found, LedgerError};
 use botferry_store::RunQuery;
 use botferry_types::{RunId, RunKey};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use tokio::time::Instant;
 
 use super::{
@@ -61,7 +60,7 @@ pub struct ListParameters {
 
 #[derive(Serialize)]
 pub struct RunPage {
-    runs: Vec<Box<RawValue>>,
+    runs: Vec<RunSummary>,
     next_cursor: Option<RunId>,
 }
 
@@ -80,11 +79,14 @@ pub async fn list(
     let rows = publisher.ledger.runs.list(&caller.tenant, &query).await;
     let rows = rows.map_err(LedgerError::from)?;
     let next_cursor = (rows.len() > limit).then(|| rows[limit - 1].0.clone());
-    let runs = rows.into_iter().take(limit).map(|(run_id, summary)| {
-        RawValue::from_string(summary)
-            .map_err(|e| LedgerError::unreadable(format!("run {run_id}"), e))
-    });
-    Ok(Json(RunPage { runs: runs.collect::<Result<_, _>>()?, next_cursor }))
+    let mut runs = Vec::new();
+    for (run_id, summary) in rows.into_iter().take(limit) {
+        let mut run = serde_json::from_str(&summary)
+            .map_err(|error| LedgerError::unreadable(format!("run {run_id}"), error))?;
+        publisher.explain(&caller.tenant, &mut run).await?;
+        runs.push(run);
+    }
+    Ok(Json(RunPage { runs, next_cursor }))
 }
 
 #[derive(Deserialize)]
@@ -104,7 +106,9 @@ pub async fn show(
     if let Err(error) = publisher.start_owed_retry(&found.root).await {
         tracing::warn!(run = %key, %error, "the run's retry has to wait");
     }
-    Ok(Json(publisher.ledger.detail(&found).await?))
+    let mut run = publisher.ledger.detail(&found).await?;
+    publisher.explain(&key.tenant, &mut run.summary).await?;
+    Ok(Json(run))
 }
 
 impl Publisher {

@@ -35,6 +35,12 @@ pub enum Command {
         detail: String,
     },
     BackoffPassed,
+    /// A runner met the run's message, and found its code on hold.
+    Hold {
+        dispatch: u64,
+        why: String,
+    },
+    Release,
 }
 
 /// What an attempt did since its last report.

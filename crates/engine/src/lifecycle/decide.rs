@@ -39,6 +39,8 @@ pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Option<Run
         Command::HandBack { runner, dispatch } => next.take_back(runner, *dispatch),
         Command::MessageDamaged { dispatch, detail } => next.replace_message(*dispatch, detail),
         Command::BackoffPassed => next.end_backoff(),
+        Command::Hold { dispatch, why } => next.hold(*dispatch, why),
+        Command::Release => next.end_hold(),
     };
     Ok(changed.then_some(next))
 }
@@ -92,7 +94,7 @@ impl Run {
             Some(Stop::Halted { node, reason }) => {
                 self.pause(Pause { reason, node: Some(node), questions: Vec::new() });
             }
-            Some(Stop::Interrupted) => self.release("its runner is shutting down".into()),
+            Some(Stop::Interrupted) => self.release("its runner handed it over".into()),
         }
         Ok(true)
     }
@@ -187,6 +189,23 @@ impl Run {
             self.state = State::Queued;
         }
         delayed
+    }
+
+    fn hold(&mut self, dispatch: u64, why: &str) -> bool {
+        let is_waiting = self.state == State::Queued && self.dispatch == dispatch;
+        if is_waiting {
+            self.state = State::Held;
+            self.record(EventKind::Notice(Reason::new("HELD", why)));
+        }
+        is_waiting
+    }
+
+    fn end_hold(&mut self) -> bool {
+        let is_held = self.state == State::Held;
+        if is_held {
+            self.enqueue("its hold was released".into());
+        }
+        is_held
     }
 
     /// The run has no owner any more. What was asked of the owner is done now.

@@ -99,6 +99,7 @@ pub enum Relation {
 #[derive(Debug)]
 pub struct Admission<'a> {
     pub key: RunKey,
+    pub version: u32,
     pub launch: Launch,
     pub code: Code,
     pub invocation: Invocation,
@@ -115,7 +116,7 @@ impl Admission<'_> {
         let mut journal = Journal::default();
         journal.append(now, &self.key.run_id, EventKind::RunQueued { note: self.note });
         Run {
-            format: Run::FORMAT,
+            format: self.version,
             revision: 1,
             state: delay.map_or(State::Queued, |policy| State::Delayed {
                 wait: policy.wait_before(self.invocation.retry),

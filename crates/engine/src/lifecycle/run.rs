@@ -15,6 +15,7 @@ use crate::{
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Run {
+    /// The schema version of this record, and of the run's messages, plan, checkpoint and journal.
     pub format: u32,
     pub tenant: Tenant,
     pub run_id: RunId,
@@ -58,6 +59,8 @@ pub enum State {
     Delayed {
         wait: Duration,
     },
+    /// Queued, but not dispatched while its bot or snapshot is on hold.
+    Held,
     Queued,
     Running {
         runner: RunnerId,
@@ -179,15 +182,13 @@ pub struct Child {
 }
 
 impl Run {
-    pub const FORMAT: u32 = 1;
-
     pub fn key(&self) -> RunKey {
         RunKey::new(&self.tenant, &self.run_id)
     }
 
     pub fn status(&self) -> Status {
         match &self.state {
-            State::Delayed { .. } | State::Queued => Status::Queued,
+            State::Delayed { .. } | State::Held | State::Queued => Status::Queued,
             State::Running { .. } => Status::Running,
             State::Paused(_) => Status::Paused,
             State::Ended(end) => end.status,
@@ -237,9 +238,9 @@ impl Run {
         self.children.iter().find(|child| child.run_id == *run_id).map(|child| &child.parent)
     }
 
-    /// Whether a publisher has yet to start a retry: the one this run owes, or this run itself.
-    pub fn awaits_retry(&self) -> bool {
-        matches!(self.state, State::Delayed { .. })
+    /// Whether a publisher has yet to dispatch this run, or to make the retry that it owes.
+    pub fn awaits_publisher(&self) -> bool {
+        matches!(self.state, State::Delayed { .. } | State::Held)
             || self.end().is_some_and(|end| end.retried_as.is_some())
     }
 }

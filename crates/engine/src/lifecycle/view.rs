@@ -23,6 +23,9 @@ pub struct RunSummary {
     pub quality: Option<Quality>,
     pub without: Vec<String>,
     pub pool: PoolName,
+    pub schema_version: u32,
+    /// That of the latest attempt.
+    pub epoch: Option<u64>,
     pub labels: BTreeMap<String, String>,
     /// The automatic retry that continues this run.
     pub retried_as: Option<RunId>,
@@ -115,6 +118,8 @@ impl Run {
             quality: end.and_then(End::quality),
             without: self.launch.without.clone(),
             pool: self.launch.pool.clone(),
+            schema_version: self.format,
+            epoch: attempts.last().map(|attempt| attempt.epoch),
             labels: self.launch.labels.clone(),
             retried_as: end.and_then(|end| end.retried_as.clone()),
             created_at: child.map_or(self.created_at, |child| child.started_at),

@@ -39,6 +39,7 @@ pub fn admission<'a>() -> Admission<'a> {
             idempotency: None,
         },
         key,
+        version: 1,
         parent: None,
         note: None,
     }

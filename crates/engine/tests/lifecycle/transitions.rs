@@ -140,7 +140,7 @@ fn retries_are_owed_within_the_policy_and_inherit_the_checkpoint() {
     first.launch.retry = Some(RetryPolicy { retries: 2, backoff: Duration::from_secs(3) });
     let mut run = claimed(&first.into_run(at(0)), "a");
     let cancelled = after(&run, Command::Request(Request::Cancel));
-    assert!(!after(&cancelled, last_report(&cancelled, failure())).awaits_retry());
+    assert!(!after(&cancelled, last_report(&cancelled, failure())).awaits_publisher());
     for (retry, wait) in [(1, 3), (2, 6)] {
         let failed = after(&run, last_report(&run, failure()));
         let mut next = admission();
@@ -153,5 +153,5 @@ fn retries_are_owed_within_the_policy_and_inherit_the_checkpoint() {
         assert_eq!(delayed.workspace_id, admission().key.run_id);
         run = claimed(&after(&delayed, Command::BackoffPassed), "a");
     }
-    assert!(!after(&run, last_report(&run, failure())).awaits_retry());
+    assert!(!after(&run, last_report(&run, failure())).awaits_publisher());
 }

@@ -7,7 +7,7 @@ mod sqlite;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use botferry_types::{Digest, PoolName, RunId, RunKey, RunnerId, Tenant};
+use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant};
 
 pub use self::{mongo::MongoRuns, sqlite::SqliteRuns};
 use crate::StoreError;
@@ -39,7 +39,7 @@ pub struct RunRow {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outbox {
-    pub pool: PoolName,
+    pub queue: String,
     pub dispatch: u64,
 }
 
@@ -63,6 +63,20 @@ pub struct RunQuery {
     /// Only ids below this one.
     pub before: Option<RunId>,
     pub limit: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leases {
+    Live,
+    /// Also those that ended within the last day.
+    All,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+pub struct Lease {
+    pub holder: RunnerId,
+    pub is_live: bool,
+    pub about: String,
 }
 
 /// Events `first..=last` of a journal. Segments may overlap, and then agree.
@@ -122,11 +136,14 @@ pub trait RunStore: Send + Sync {
     /// Of all tenants, lowest run id first.
     async fn unconfirmed(&self, limit: usize) -> Result<Vec<Dispatch>, StoreError>;
 
-    /// How many confirmed dispatches each pool has. Pools without any are left out.
-    async fn confirmed_counts(&self) -> Result<Vec<(PoolName, u64)>, StoreError>;
+    /// How many unconfirmed dispatches each queue has. Queues without any are left out.
+    async fn unconfirmed_counts(&self) -> Result<Vec<(String, u64)>, StoreError>;
+
+    /// The same for confirmed ones.
+    async fn confirmed_counts(&self) -> Result<Vec<(String, u64)>, StoreError>;
 
     /// Of all tenants, lowest run id first.
-    async fn confirmed(&self, pool: &PoolName, limit: usize) -> Result<Vec<Dispatch>, StoreError>;
+    async fn confirmed(&self, queue: &str, limit: usize) -> Result<Vec<Dispatch>, StoreError>;
 
     /// Runs whose row has `owes` set.
     async fn owing(&self, limit: usize) -> Result<Vec<RunKey>, StoreError>;
@@ -137,8 +154,8 @@ pub trait RunStore: Send + Sync {
     /// The runs that name this owner, each with its `has_request`.
     async fn owned_by(&self, owner: &RunnerId) -> Result<Vec<(RunKey, bool)>, StoreError>;
 
-    /// Every runner that some run names as its owner.
-    async fn owners(&self) -> Result<Vec<RunnerId>, StoreError>;
+    /// Every runner that some run names as its owner, with the number of such runs.
+    async fn owners(&self) -> Result<Vec<(RunnerId, u64)>, StoreError>;
 
     /// Opening an id again changes nothing. Records of leases that lapsed long ago are removed.
     async fn open_lease(&self, runner: &RunnerId, term: Duration) -> Result<(), StoreError>;
@@ -149,6 +166,18 @@ pub trait RunStore: Send + Sync {
     async fn close_lease(&self, runner: &RunnerId) -> Result<(), StoreError>;
 
     async fn lease_is_live(&self, runner: &RunnerId) -> Result<bool, StoreError>;
+
+    /// Keeps an opaque text on a lease, live or not.
+    async fn describe_lease(&self, runner: &RunnerId, about: String) -> Result<(), StoreError>;
+
+    /// Those that have been described.
+    async fn leases(&self, which: Leases) -> Result<Vec<Lease>, StoreError>;
+
+    /// The fleet's one record, which is opaque.
+    async fn fleet(&self) -> Result<Option<String>, StoreError>;
+
+    /// Refused unless the stored revision is `revision - 1`, which is 0 while there is no record.
+    async fn replace_fleet(&self, revision: u64, body: String) -> Result<Written, StoreError>;
 
     /// Records that these blobs are stored, and were used just now.
     async fn touch_blobs(&self, tenant: &Tenant, digests: &[Digest]) -> Result<(), StoreError>;

@@ -121,7 +121,7 @@ async fn no_call_reads_more_than_it_needs() {
         store.segment_reaching(&name("t/r5"), 3).await.unwrap();
         store.unconfirmed(9).await.unwrap();
         store.confirm(&[Dispatch { key: key.clone(), dispatch: 1 }]).await.unwrap();
-        store.confirmed(&name("cpu"), 9).await.unwrap();
+        store.confirmed("cpu", 9).await.unwrap();
         store.confirmed_counts().await.unwrap();
         store.owing(9).await.unwrap();
         store.settle(&key, 3).await.unwrap();

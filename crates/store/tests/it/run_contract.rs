@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use botferry_store::{
-    Dispatch, RECORD_BYTES_MAX, RunQuery, RunRow, RunStore, Segment, Written,
+    Dispatch, Lease, Leases, RECORD_BYTES_MAX, RunQuery, RunRow, RunStore, Segment, Written,
     Written::{Applied, Refused},
 };
 use botferry_types::{Digest, RunId};
@@ -29,6 +29,8 @@ macro_rules! run_contract {
             owners_are_tracked
             a_lease_lives_until_closed
             a_lapsed_lease_is_never_renewed
+            described_leases_are_listed
+            the_fleet_is_replaced_by_revision
             blobs_have_ages
         }
     };
@@ -263,7 +265,7 @@ pub async fn segments_are_found_by_sequence([store, ..]: Handles) {
 }
 
 pub async fn the_outbox_tracks_confirms([store, ..]: Handles) {
-    let (cpu, gpu) = (name("cpu"), name("gpu"));
+    let (cpu, gpu) = (String::from("cpu"), String::from("gpu"));
     for row in [
         queued("t/c", 1, "cpu", 1),
         queued("u/a", 1, "cpu", 7),
@@ -275,6 +277,9 @@ pub async fn the_outbox_tracks_confirms([store, ..]: Handles) {
     let [a, b, c] = [dispatch("u/a", 7), dispatch("t/b", 2), dispatch("t/c", 1)];
     assert_eq!(store.unconfirmed(2).await.unwrap(), [a.clone(), b.clone()]);
     assert_eq!(store.unconfirmed(0).await.unwrap(), []);
+
+    let counts = sorted(store.unconfirmed_counts().await.unwrap());
+    assert_eq!(counts, [(name("cpu"), 2), (name("gpu"), 1)]);
 
     let stale = [dispatch("t/b", 1), dispatch("t/idle", 0), dispatch("t/a", 7)];
     store.confirm(&stale).await.unwrap();
@@ -317,11 +322,11 @@ pub async fn owners_are_tracked([store, ..]: Handles) {
     ] {
         store.insert(RunRow { owner: owner.map(name), has_request, ..row(key, 1) }).await.unwrap();
     }
-    assert_eq!(sorted(store.owners().await.unwrap()), [name("one"), name("two")]);
+    assert_eq!(sorted(store.owners().await.unwrap()), [(name("one"), 2), (name("two"), 1)]);
     let owned = sorted(store.owned_by(&name("one")).await.unwrap());
     assert_eq!(owned, [(name("t/a"), false), (name("u/b"), true)]);
     store.replace(row("t/c", 2)).await.unwrap();
-    assert_eq!(store.owners().await.unwrap(), [name("one")]);
+    assert_eq!(store.owners().await.unwrap(), [(name("one"), 2)]);
     assert_eq!(store.owned_by(&name("two")).await.unwrap(), []);
 }
 
@@ -358,6 +363,40 @@ pub async fn a_lapsed_lease_is_never_renewed([store, other, ..]: Handles) {
         let (renewed, seen_live) = racing.unwrap();
         assert!(seen_live || renewed == Refused);
         assert_eq!(other.lease_is_live(&runner).await.unwrap(), renewed == Applied);
+    }
+}
+
+pub async fn described_leases_are_listed([store, other, ..]: Handles) {
+    for (runner, term) in [("closed", HOUR), ("lapsed", Duration::ZERO), ("live", HOUR)] {
+        store.open_lease(&name(runner), term).await.unwrap();
+        store.describe_lease(&name(runner), "outdated".into()).await.unwrap();
+        store.describe_lease(&name(runner), format!("${runner}")).await.unwrap();
+    }
+    store.open_lease(&name("silent"), HOUR).await.unwrap();
+    store.describe_lease(&name("unknown"), "nobody".into()).await.unwrap();
+    store.close_lease(&name("closed")).await.unwrap();
+
+    let lease = |runner: &str| Lease {
+        holder: name(runner),
+        is_live: runner == "live",
+        about: format!("${runner}"),
+    };
+    assert_eq!(other.leases(Leases::Live).await.unwrap(), [lease("live")]);
+    let mut all = other.leases(Leases::All).await.unwrap();
+    all.sort_by(|a, b| a.holder.cmp(&b.holder));
+    assert_eq!(all, ["closed", "lapsed", "live"].map(lease));
+}
+
+pub async fn the_fleet_is_replaced_by_revision(stores: Handles) {
+    assert_eq!(stores[0].replace_fleet(2, "early".into()).await.unwrap(), Refused);
+    assert_eq!(stores[0].fleet().await.unwrap(), None);
+    for revision in [1, 2] {
+        let racers =
+            stores.iter().zip(0..).map(|(store, n)| store.replace_fleet(revision, format!("${n}")));
+        let outcomes = try_join_all(racers).await.unwrap();
+        let winners: Vec<_> =
+            (0..4).filter(|n| outcomes[*n] == Applied).map(|n| format!("${n}")).collect();
+        assert_eq!(winners, [stores[1].fleet().await.unwrap().unwrap()]);
     }
 }
 

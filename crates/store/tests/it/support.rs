@@ -61,8 +61,8 @@ pub fn row(key: &str, revision: u64) -> RunRow {
     }
 }
 
-pub fn queued(key: &str, revision: u64, pool: &str, dispatch: u64) -> RunRow {
-    RunRow { outbox: Some(Outbox { pool: name(pool), dispatch }), ..row(key, revision) }
+pub fn queued(key: &str, revision: u64, queue: &str, dispatch: u64) -> RunRow {
+    RunRow { outbox: Some(Outbox { queue: queue.into(), dispatch }), ..row(key, revision) }
 }
 
 #[track_caller]

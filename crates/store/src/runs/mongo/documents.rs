@@ -1,6 +1,6 @@
 //! The collections, their indexes and their documents.
 
-use botferry_types::{Digest, PoolName, RunId, RunKey, RunnerId, Tenant};
+use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant};
 use mongodb::{
     IndexModel,
     bson::{Document, RawDocument, deserialize_from_slice, doc},
@@ -30,6 +30,7 @@ pub(super) const BY_IDEMPOTENCY_KEY: &str = "by_idempotency_key";
 pub(super) const BY_OWNER: &str = "by_owner";
 pub(super) const UNCONFIRMED: &str = "unconfirmed";
 pub(super) const CONFIRMED: &str = "confirmed";
+pub(super) const BY_EXPIRY: &str = "expires_at_1";
 pub(super) const OWING: &str = "owing";
 
 pub(super) fn run_indexes() -> [IndexModel; 8] {
@@ -54,7 +55,7 @@ pub(super) fn run_indexes() -> [IndexModel; 8] {
         index(UNCONFIRMED, doc! {"confirmed": 1, "run_id": 1}, Some(doc! {"confirmed": false})),
         index(
             CONFIRMED,
-            doc! {"confirmed": 1, "pool": 1, "run_id": 1},
+            doc! {"confirmed": 1, "queue": 1, "run_id": 1},
             Some(doc! {"confirmed": true}),
         ),
         index(OWING, doc! {"owes": 1, "run_id": 1}, Some(doc! {"owes": true})),
@@ -96,7 +97,7 @@ pub(super) fn run_document(row: RunRow) -> Result<Document, StoreError> {
         document.insert("idempotency_key", idempotency_key);
     }
     if let Some(outbox) = row.outbox {
-        document.insert("pool", outbox.pool.as_str());
+        document.insert("queue", outbox.queue);
         document.insert("dispatch", signed(STORE, outbox.dispatch)?);
         document.insert("confirmed", false);
     }
@@ -144,7 +145,7 @@ pub(super) struct StoredRun {
     has_request: bool,
     owes: bool,
     idempotency_key: Option<String>,
-    pool: Option<PoolName>,
+    queue: Option<String>,
     dispatch: Option<u64>,
     #[serde(rename = "confirmed")]
     _confirmed: Option<bool>,
@@ -161,7 +162,7 @@ impl From<StoredRun> for RunRow {
             status: run.status,
             bot: run.bot,
             idempotency_key: run.idempotency_key,
-            outbox: run.pool.zip(run.dispatch).map(|(pool, dispatch)| Outbox { pool, dispatch }),
+            outbox: run.queue.zip(run.dispatch).map(|(queue, dispatch)| Outbox { queue, dispatch }),
             owner: run.owner,
             has_request: run.has_request,
             owes: run.owes,
@@ -229,8 +230,13 @@ pub(super) struct Group<T> {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Lease {
+pub(super) struct Judged {
     pub ended: bool,
+}
+
+#[derive(Deserialize)]
+pub(super) struct StoredFleet {
+    pub body: String,
 }
 
 #[derive(Deserialize)]

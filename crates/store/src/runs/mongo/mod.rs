@@ -14,10 +14,9 @@ mod reads;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use botferry_types::{Digest, PoolName, RunId, RunKey, RunnerId, Tenant};
+use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant};
 use futures::future::try_join_all;
 use mongodb::{
-    Database,
     bson::{Document, doc},
     options::{
         InsertOneModel, ReplaceOneModel, ReturnDocument, UpdateModifications, UpdateOneModel,
@@ -33,13 +32,13 @@ use self::{
     reads::{Raw, all, find, first, groups},
 };
 use super::{
-    Dispatch, RunQuery, RunRow, RunStore, Segment, Written,
+    Dispatch, Lease, Leases, RunQuery, RunRow, RunStore, Segment, Written,
     rules::{FORMAT, LAPSED_LEASE_KEPT, distinct, millis, row_bytes, segment_bytes},
 };
 use crate::{StoreError, limits::signed};
 
 pub struct MongoRuns {
-    database: Database,
+    meta: Raw,
     runs: Raw,
     segments: Raw,
     leases: Raw,
@@ -54,13 +53,13 @@ impl MongoRuns {
         let database = connect::database(url).await?;
         let (client, runs) = (database.client().clone(), database.collection(RUNS));
         Ok(Self {
+            meta: database.collection(META),
             runs: runs.clone(),
             segments: database.collection(SEGMENTS),
             leases: database.collection(LEASES),
             blobs: database.collection(BLOBS),
             writes: Batcher::start(move |models| bulk::write(client.clone(), models)),
             gets: Batcher::start(move |ids| reads::runs_by_id(runs.clone(), ids)),
-            database,
         })
     }
 
@@ -79,6 +78,11 @@ impl MongoRuns {
             try_join_all(batch.iter().map(|update| self.write(update.clone(), 0))).await?;
         }
         Ok(())
+    }
+
+    async fn counts(&self, index: &str, confirmed: bool) -> Result<Vec<(String, u64)>, StoreError> {
+        let queues = groups(&self.runs, index, doc! {"confirmed": confirmed}, "queue").await?;
+        Ok(queues.into_iter().map(|queue| (queue.value, queue.count)).collect())
     }
 
     async fn oldest(
@@ -115,9 +119,8 @@ fn from_now(term: Duration) -> Document {
 impl RunStore for MongoRuns {
     async fn prepare(&self) -> Result<(), StoreError> {
         // Being a `bulkWrite`, this also refuses a server older than 8.0.
-        let meta = self.database.collection(META);
-        self.add(&meta, doc! {"_id": "store", "format": FORMAT}, 0).await?;
-        all::<serde::de::IgnoredAny>(find(&meta, BY_ID, doc! {"_id": "store"})).await?;
+        self.add(&self.meta, doc! {"_id": "store", "format": FORMAT}, 0).await?;
+        all::<serde::de::IgnoredAny>(find(&self.meta, BY_ID, doc! {"_id": "store"})).await?;
         ask(self.runs.create_indexes(run_indexes())).await?;
         ask(self.leases.create_index(lease_index())).await.map(drop)
     }
@@ -221,13 +224,16 @@ impl RunStore for MongoRuns {
         Ok(runs.iter().map(Marks::dispatch).collect())
     }
 
-    async fn confirmed_counts(&self) -> Result<Vec<(PoolName, u64)>, StoreError> {
-        let pools = groups(&self.runs, CONFIRMED, doc! {"confirmed": true}, "pool").await?;
-        Ok(pools.into_iter().map(|pool| (pool.value, pool.count)).collect())
+    async fn unconfirmed_counts(&self) -> Result<Vec<(String, u64)>, StoreError> {
+        self.counts(UNCONFIRMED, false).await
     }
 
-    async fn confirmed(&self, pool: &PoolName, limit: usize) -> Result<Vec<Dispatch>, StoreError> {
-        let filter = doc! {"confirmed": true, "pool": pool.as_str()};
+    async fn confirmed_counts(&self) -> Result<Vec<(String, u64)>, StoreError> {
+        self.counts(CONFIRMED, true).await
+    }
+
+    async fn confirmed(&self, queue: &str, limit: usize) -> Result<Vec<Dispatch>, StoreError> {
+        let filter = doc! {"confirmed": true, "queue": queue};
         Ok(self.oldest(CONFIRMED, filter, limit).await?.iter().map(Marks::dispatch).collect())
     }
 
@@ -246,9 +252,9 @@ impl RunStore for MongoRuns {
         Ok(runs.iter().map(|run| (run.key(), run.has_request)).collect())
     }
 
-    async fn owners(&self) -> Result<Vec<RunnerId>, StoreError> {
+    async fn owners(&self) -> Result<Vec<(RunnerId, u64)>, StoreError> {
         let owners = groups(&self.runs, BY_OWNER, doc! {"owner": {"$gt": ""}}, "owner").await?;
-        Ok(owners.into_iter().map(|owner| owner.value).collect())
+        Ok(owners.into_iter().map(|owner| (owner.value, owner.count)).collect())
     }
 
     async fn open_lease(&self, runner: &RunnerId, term: Duration) -> Result<(), StoreError> {
@@ -280,9 +286,42 @@ impl RunStore for MongoRuns {
         let judge = vec![doc! {"$set": {"ended": ended}}];
         let judged = self.leases.find_one_and_update(doc! {"_id": runner.as_str()}, judge);
         match ask(judged.return_document(ReturnDocument::After)).await? {
-            Some(lease) => Ok(!decode::<Lease>(&lease)?.ended),
+            Some(lease) => Ok(!decode::<Judged>(&lease)?.ended),
             None => Ok(false),
         }
+    }
+
+    async fn describe_lease(&self, runner: &RunnerId, about: String) -> Result<(), StoreError> {
+        let describe = doc! {"$set": {"about": about}};
+        ask(self.leases.update_one(doc! {"_id": runner.as_str()}, describe)).await.map(drop)
+    }
+
+    async fn leases(&self, which: Leases) -> Result<Vec<Lease>, StoreError> {
+        let unexpired = doc! {"$gt": ["$expires_at", "$$NOW"]};
+        let mut filter = doc! {"about": {"$exists": true}};
+        if which == Leases::Live {
+            filter.extend(doc! {"ended": false, "$expr": &unexpired});
+        }
+        let is_live = doc! {"$and": [{"$not": "$ended"}, unexpired]};
+        let fields = doc! {"format": 1, "holder": "$_id", "about": 1, "is_live": is_live};
+        all(find(&self.leases, BY_EXPIRY, filter).projection(fields)).await
+    }
+
+    async fn fleet(&self) -> Result<Option<String>, StoreError> {
+        let mut found = all::<StoredFleet>(find(&self.meta, BY_ID, doc! {"_id": "fleet"})).await?;
+        Ok(found.pop().map(|fleet| fleet.body))
+    }
+
+    async fn replace_fleet(&self, revision: u64, body: String) -> Result<Written, StoreError> {
+        let (revision, bytes) = (signed(STORE, revision)?, body.len());
+        let fleet = doc! {"_id": "fleet", "format": FORMAT, "revision": revision, "body": body};
+        let outcome = if revision == 1 {
+            self.add(&self.meta, fleet, bytes).await?
+        } else {
+            let previous = doc! {"_id": "fleet", "revision": revision - 1};
+            self.write(update(&self.meta, previous, doc! {"$set": fleet}), bytes).await?
+        };
+        Ok(Written::applied_if(outcome == Outcome::Done))
     }
 
     async fn touch_blobs(&self, tenant: &Tenant, digests: &[Digest]) -> Result<(), StoreError> {

@@ -14,7 +14,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use botferry_types::{Digest, PoolName, RunId, RunKey, RunnerId, Tenant, error_chain};
+use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant, error_chain};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
 
 use self::{
@@ -23,7 +23,7 @@ use self::{
     writer::Writer,
 };
 use super::{
-    Dispatch, RunQuery, RunRow, RunStore, Segment, Written,
+    Dispatch, Lease, Leases, RunQuery, RunRow, RunStore, Segment, Written,
     rules::{LAPSED_LEASE_KEPT, age, distinct, millis, row_limit, segment_bytes},
 };
 use crate::{StoreError, limits::signed};
@@ -201,16 +201,22 @@ impl RunStore for SqliteRuns {
         self.select(sql, (row_limit(limit),), rows::dispatch).await
     }
 
-    async fn confirmed_counts(&self) -> Result<Vec<(PoolName, u64)>, StoreError> {
-        let sql = "SELECT pool, count(*) FROM runs INDEXED BY confirmed
-                   WHERE confirmed = 1 GROUP BY pool";
-        self.select(sql, (), |row| Ok((name(row, 0)?, counter(row, 1)?))).await
+    async fn unconfirmed_counts(&self) -> Result<Vec<(String, u64)>, StoreError> {
+        let sql = "SELECT queue, count(*) FROM runs INDEXED BY unconfirmed
+                   WHERE confirmed = 0 GROUP BY queue";
+        self.select(sql, (), rows::count).await
     }
 
-    async fn confirmed(&self, pool: &PoolName, limit: usize) -> Result<Vec<Dispatch>, StoreError> {
+    async fn confirmed_counts(&self) -> Result<Vec<(String, u64)>, StoreError> {
+        let sql = "SELECT queue, count(*) FROM runs INDEXED BY confirmed
+                   WHERE confirmed = 1 GROUP BY queue";
+        self.select(sql, (), rows::count).await
+    }
+
+    async fn confirmed(&self, queue: &str, limit: usize) -> Result<Vec<Dispatch>, StoreError> {
         let sql = "SELECT tenant, run_id, dispatch FROM runs INDEXED BY confirmed
-                   WHERE confirmed = 1 AND pool = ? ORDER BY run_id LIMIT ?";
-        self.select(sql, (pool.to_string(), row_limit(limit)), rows::dispatch).await
+                   WHERE confirmed = 1 AND queue = ? ORDER BY run_id LIMIT ?";
+        self.select(sql, (queue.to_owned(), row_limit(limit)), rows::dispatch).await
     }
 
     async fn owing(&self, limit: usize) -> Result<Vec<RunKey>, StoreError> {
@@ -231,15 +237,19 @@ impl RunStore for SqliteRuns {
         self.select(sql, (owner.to_string(),), |row| Ok((rows::key(row)?, row.get(2)?))).await
     }
 
-    async fn owners(&self) -> Result<Vec<RunnerId>, StoreError> {
-        let sql = "SELECT DISTINCT owner FROM runs INDEXED BY by_owner WHERE owner IS NOT NULL";
-        self.select(sql, (), |row| name(row, 0)).await
+    async fn owners(&self) -> Result<Vec<(RunnerId, u64)>, StoreError> {
+        let sql = "SELECT owner, count(*) FROM runs INDEXED BY by_owner
+                   WHERE owner IS NOT NULL GROUP BY owner";
+        self.select(sql, (), rows::count).await
     }
 
     async fn open_lease(&self, runner: &RunnerId, term: Duration) -> Result<(), StoreError> {
         let prune = concat!("DELETE FROM leases WHERE expires_at < ", now!(), " - ?");
-        let open =
-            concat!("INSERT INTO leases VALUES (?, ", now!(), " + ?, 0) ON CONFLICT DO NOTHING");
+        let open = concat!(
+            "INSERT INTO leases VALUES (?, ",
+            now!(),
+            " + ?, 0, NULL) ON CONFLICT DO NOTHING"
+        );
         let runner = runner.clone();
         let work = move |connection: &Connection| {
             connection.execute(prune, (millis(LAPSED_LEASE_KEPT),))?;
@@ -278,6 +288,36 @@ impl RunStore for SqliteRuns {
             connection.prepare_cached(live)?.exists((runner.as_str(),))
         };
         self.writer.write(work).await
+    }
+
+    async fn describe_lease(&self, runner: &RunnerId, about: String) -> Result<(), StoreError> {
+        let sql = "UPDATE leases SET about = ? WHERE runner = ?";
+        self.execute(sql, vec![(about, runner.to_string())]).await.map(drop)
+    }
+
+    async fn leases(&self, which: Leases) -> Result<Vec<Lease>, StoreError> {
+        let sql = concat!(
+            "SELECT runner, NOT ended AND expires_at > ",
+            now!(),
+            " AS is_live, about FROM leases WHERE about IS NOT NULL AND (is_live OR ?)"
+        );
+        let lease = |row: &Row| {
+            Ok(Lease { holder: name(row, 0)?, is_live: row.get(1)?, about: row.get(2)? })
+        };
+        self.select(sql, (which == Leases::All,), lease).await
+    }
+
+    async fn fleet(&self) -> Result<Option<String>, StoreError> {
+        Ok(self.select("SELECT body FROM fleet", (), |row| row.get(0)).await?.pop())
+    }
+
+    async fn replace_fleet(&self, revision: u64, body: String) -> Result<Written, StoreError> {
+        let sql = match revision {
+            1 => "INSERT INTO fleet VALUES (1, ?1, ?2) ON CONFLICT DO NOTHING",
+            _ => "UPDATE fleet SET revision = ?1, body = ?2 WHERE revision = ?1 - 1",
+        };
+        let changed = self.execute(sql, vec![(signed(STORE, revision)?, body)]).await?;
+        Ok(Written::applied_if(changed == 1))
     }
 
     async fn touch_blobs(&self, tenant: &Tenant, digests: &[Digest]) -> Result<(), StoreError> {

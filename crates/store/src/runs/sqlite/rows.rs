@@ -14,7 +14,7 @@ use crate::{Dispatch, Outbox, RunRow, StoreError, limits::signed, runs::rules::r
 /// The columns in the order that [`statement`] binds them and [`run`] reads them.
 macro_rules! columns {
     () => {
-        "tenant, run_id, revision, status, bot, idempotency_key, pool, dispatch, owner, \
+        "tenant, run_id, revision, status, bot, idempotency_key, queue, dispatch, owner, \
          has_request, owes, summary, body, confirmed"
     };
 }
@@ -63,7 +63,7 @@ pub(super) fn statement(
             row.status,
             row.bot,
             row.idempotency_key,
-            row.outbox.as_ref().map(|outbox| outbox.pool.as_str()),
+            row.outbox.as_ref().map(|outbox| outbox.queue.as_str()),
             dispatch,
             row.owner.as_ref().map(|owner| owner.as_str()),
             row.has_request,
@@ -76,7 +76,7 @@ pub(super) fn statement(
 
 pub(super) fn run(row: &Row) -> rusqlite::Result<RunRow> {
     let outbox = match row.get(6)? {
-        Some(Parsed(pool)) => Some(Outbox { pool, dispatch: counter(row, 7)? }),
+        Some(queue) => Some(Outbox { queue, dispatch: counter(row, 7)? }),
         None => None,
     };
     Ok(RunRow {
@@ -101,6 +101,14 @@ pub(super) fn key(row: &Row) -> rusqlite::Result<RunKey> {
 
 pub(super) fn dispatch(row: &Row) -> rusqlite::Result<Dispatch> {
     Ok(Dispatch { key: key(row)?, dispatch: counter(row, 2)? })
+}
+
+/// From a row that holds a name and a number.
+pub(super) fn count<T>(row: &Row) -> rusqlite::Result<(T, u64)>
+where
+    T: FromStr<Err: Error + Send + Sync + 'static>,
+{
+    Ok((name(row, 0)?, counter(row, 1)?))
 }
 
 pub(super) fn counter(row: &Row, column: usize) -> rusqlite::Result<u64> {

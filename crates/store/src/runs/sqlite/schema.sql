@@ -5,7 +5,7 @@ CREATE TABLE runs (
     status TEXT NOT NULL,
     bot TEXT NOT NULL,
     idempotency_key TEXT,
-    pool TEXT,
+    queue TEXT,
     dispatch INTEGER,
     confirmed INTEGER,
     owner TEXT,
@@ -24,7 +24,7 @@ CREATE UNIQUE INDEX by_idempotency_key ON runs (tenant, idempotency_key)
     WHERE idempotency_key IS NOT NULL;
 CREATE INDEX by_owner ON runs (owner) WHERE owner IS NOT NULL;
 CREATE INDEX unconfirmed ON runs (run_id) WHERE confirmed = 0;
-CREATE INDEX confirmed ON runs (pool, run_id) WHERE confirmed = 1;
+CREATE INDEX confirmed ON runs (queue, run_id) WHERE confirmed = 1;
 CREATE INDEX owing ON runs (run_id) WHERE owes = 1;
 
 CREATE TABLE segments (
@@ -39,10 +39,17 @@ CREATE TABLE segments (
 CREATE TABLE leases (
     runner TEXT PRIMARY KEY,
     expires_at INTEGER NOT NULL,
-    ended INTEGER NOT NULL
+    ended INTEGER NOT NULL,
+    about TEXT
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX by_expiry ON leases (expires_at);
+
+CREATE TABLE fleet (
+    only INTEGER PRIMARY KEY CHECK (only = 1),
+    revision INTEGER NOT NULL,
+    body TEXT NOT NULL
+) STRICT;
 
 CREATE TABLE blobs (
     tenant TEXT NOT NULL,

@@ -1,0 +1,90 @@
+//! The emergency brake. A hold keeps attempts from starting, and leaves running ones alone.
+
+use std::fmt;
+
+use botferry_types::{Digest, PoolName, Tenant, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::{Fleet, FleetRefusal, Identity, Role};
+
+/// Every process reads them all each second.
+pub const HOLDS_MAX: usize = 256;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    #[serde(flatten)]
+    pub scope: Scope,
+    /// Whose bots and snapshots are meant. Pools and epochs belong to all.
+    pub tenant: Tenant,
+    pub reason: Option<String>,
+    pub actor: String,
+    pub at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Bot(String),
+    Snapshot(Digest),
+    Pool(PoolName),
+    Epoch(u64),
+}
+
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bot(bot) => write!(f, "bot {bot}"),
+            Self::Snapshot(digest) => write!(f, "snapshot {digest}"),
+            Self::Pool(pool) => write!(f, "pool {pool}"),
+            Self::Epoch(epoch) => write!(f, "epoch {epoch}"),
+        }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is on hold", self.scope)?;
+        self.reason.iter().try_for_each(|reason| write!(f, ": {reason}"))
+    }
+}
+
+impl Hold {
+    fn is(&self, tenant: &Tenant, scope: &Scope) -> bool {
+        self.scope == *scope
+            && (self.tenant == *tenant || matches!(scope, Scope::Pool(_) | Scope::Epoch(_)))
+    }
+}
+
+impl Fleet {
+    /// Holding the same thing again replaces its reason.
+    pub fn hold(&self, hold: Hold) -> Result<Self, FleetRefusal> {
+        let mut next = self.next();
+        next.holds.retain(|held| !held.is(&hold.tenant, &hold.scope));
+        next.holds.push(hold);
+        if next.holds.len() > HOLDS_MAX { Err(FleetRefusal::TooManyHolds) } else { Ok(next) }
+    }
+
+    pub fn release(&self, tenant: &Tenant, scope: &Scope) -> Result<Self, FleetRefusal> {
+        let mut next = self.next();
+        next.holds.retain(|held| !held.is(tenant, scope));
+        if next.holds == self.holds { Err(FleetRefusal::NotHeld(scope.clone())) } else { Ok(next) }
+    }
+
+    pub fn hold_on_code(&self, tenant: &Tenant, bot: &str, snapshot: &Digest) -> Option<&Hold> {
+        self.holds.iter().filter(|hold| hold.tenant == *tenant).find(|hold| match &hold.scope {
+            Scope::Bot(held) => held == bot,
+            Scope::Snapshot(held) => held == snapshot,
+            Scope::Pool(_) | Scope::Epoch(_) => false,
+        })
+    }
+
+    /// A runner under such a hold takes no message. Publishers go on accepting launches.
+    pub fn hold_on_process(&self, identity: &Identity) -> Option<&Hold> {
+        let Role::Runner { pool } = &identity.role else { return None };
+        self.holds.iter().find(|hold| match &hold.scope {
+            Scope::Pool(held) => held == pool,
+            Scope::Epoch(held) => *held == identity.epoch,
+            Scope::Bot(_) | Scope::Snapshot(_) => false,
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! Decides whether the mark or the write version may rise, and what a queued run waits for.
+
+use std::collections::BTreeSet;
+
+use botferry_types::{Coded, PoolName, Tenant};
+use serde::{Deserialize, Serialize};
+
+use super::{Fleet, HOLDS_MAX, Member, Process, Role, Scope, Window};
+use crate::{Reason, lifecycle::RunSummary};
+
+/// The fleet and its processes at one moment.
+#[derive(Clone, Debug)]
+pub struct Census {
+    pub fleet: Fleet,
+    pub processes: Vec<Process>,
+}
+
+/// The runs that wait in one queue.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Backlog {
+    pub pool: PoolName,
+    pub version: u32,
+    pub runs: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FleetRefusal {
+    #[error("this process is of epoch {epoch}, below the fleet's mark of {mark}")]
+    BelowMark { epoch: u64, mark: u64 },
+    #[error("the fleet writes version {write_version}, and this build reads versions {window}")]
+    OutsideWindow { write_version: u32, window: Window },
+    #[error("the launch needs version {version}, and the fleet writes version {write_version}")]
+    NotFinalized { version: u32, write_version: u32 },
+    #[error("the mark is {mark} already, and it never falls")]
+    MarkIsHigher { mark: u64 },
+    #[error("promoting epoch {epoch} would leave no ready {}", .lacking.join(", and no ready "))]
+    WouldStrand { epoch: u64, lacking: Vec<String> },
+    #[error("version {version} is not read by {}", .blockers.join(", nor by "))]
+    StillNeeded { version: u32, blockers: Vec<String> },
+    #[error("{0} is not on hold")]
+    NotHeld(Scope),
+    #[error("there are {HOLDS_MAX} holds, which is the limit")]
+    TooManyHolds,
+}
+
+/// The way to bring a build back into service once the mark has passed it.
+pub(super) fn way_back(mark: u64) -> String {
+    let epoch = mark.saturating_add(1);
+    format!(
+        "deploy the build that you want with BOTFERRY_EPOCH={epoch} \
+         (`helm upgrade RELEASE CHART --reuse-values --set epoch={epoch}`), \
+         and then run `botferry rollout promote {epoch}`"
+    )
+}
+
+impl Coded for FleetRefusal {
+    fn code(&self) -> &'static str {
+        match self {
+            Self::BelowMark { .. } | Self::OutsideWindow { .. } => "process_retired",
+            Self::NotFinalized { .. } => "version_not_finalized",
+            Self::MarkIsHigher { .. } | Self::WouldStrand { .. } | Self::StillNeeded { .. } => {
+                "rollout_refused"
+            }
+            Self::NotHeld(_) => "hold_not_found",
+            Self::TooManyHolds => "too_many_holds",
+        }
+    }
+
+    fn hint(&self) -> Option<String> {
+        Some(match self {
+            Self::BelowMark { mark, .. } => {
+                format!("remove it if newer processes serve; if none does, {}", way_back(*mark))
+            }
+            Self::OutsideWindow { write_version, .. } => {
+                format!("use a build that reads version {write_version}")
+            }
+            Self::NotFinalized { .. } => "`botferry rollout finalize` raises the version".into(),
+            Self::MarkIsHigher { mark } => format!("to roll back, {}", way_back(*mark)),
+            Self::WouldStrand { epoch, .. } => {
+                format!("start them with BOTFERRY_EPOCH={epoch}, and release any hold on them")
+            }
+            Self::StillNeeded { .. } => "upgrade or remove those processes first".into(),
+            Self::NotHeld(_) | Self::TooManyHolds => "`botferry hold` lists the holds".into(),
+        })
+    }
+}
+
+impl Census {
+    pub(super) fn live(&self) -> impl Iterator<Item = &Member> {
+        self.processes.iter().filter(|process| process.is_live).map(|process| &process.member)
+    }
+
+    /// Those that are in service, or trying to be.
+    fn in_service(&self) -> impl Iterator<Item = &Member> {
+        self.live().filter(|member| !member.leaving && self.fleet.admits(&member.identity).is_ok())
+    }
+
+    /// The fleet with its mark at `epoch`. Promoting the mark itself changes nothing.
+    pub fn promote(&self, epoch: u64, backlog: &[Backlog]) -> Result<Fleet, FleetRefusal> {
+        let fleet = &self.fleet;
+        if epoch < fleet.mark {
+            return Err(FleetRefusal::MarkIsHigher { mark: fleet.mark });
+        } else if epoch == fleet.mark {
+            return Ok(fleet.clone());
+        }
+        let staffed = self.in_service().map(|member| (member.identity.role.clone(), None));
+        let queued = backlog
+            .iter()
+            .map(|queue| (Role::Runner { pool: queue.pool.clone() }, Some(queue.version)));
+        let needs =
+            BTreeSet::from_iter([(Role::Publisher, None)].into_iter().chain(staffed).chain(queued));
+        let is_met = |role: &Role, version: Option<u32>| {
+            self.in_service().any(|Member { identity, ready, .. }| {
+                let is_held =
+                    fleet.holds.iter().any(|hold| hold.scope == Scope::Epoch(identity.epoch));
+                (*ready && !is_held)
+                    && (identity.role == *role && identity.epoch >= epoch)
+                    && version.is_none_or(|version| identity.window.contains(version))
+            })
+        };
+        let unmet = needs.iter().filter(|(role, version)| !is_met(role, *version));
+        let mut lacking = Vec::from_iter(unmet.map(|(role, version)| match version {
+            Some(version) if is_met(role, None) => format!("{role} that reads version {version}"),
+            _ => role.to_string(),
+        }));
+        lacking.dedup();
+        if lacking.is_empty() {
+            Ok(Fleet { mark: epoch, ..fleet.next() })
+        } else {
+            Err(FleetRefusal::WouldStrand { epoch, lacking })
+        }
+    }
+
+    /// The fleet writing the newest version that any live process reads, if all of them do.
+    pub fn finalize(&self) -> Result<Fleet, FleetRefusal> {
+        let newest = self.live().map(|member| member.identity.window.max).max();
+        let Some(version) = newest.filter(|newest| *newest > self.fleet.write_version) else {
+            return Ok(self.fleet.clone());
+        };
+        let behind =
+            self.live().map(|member| &member.identity).filter(|who| who.window.max < version);
+        let blockers =
+            BTreeSet::from_iter(behind.map(|who| format!("a {} of epoch {}", who.role, who.epoch)));
+        if blockers.is_empty() {
+            Ok(Fleet { write_version: version, ..self.fleet.next() })
+        } else {
+            Err(FleetRefusal::StillNeeded { version, blockers: blockers.into_iter().collect() })
+        }
+    }
+
+    /// Why a queued run does not start, unless it only waits for a free slot.
+    pub fn waiting_for(&self, tenant: &Tenant, run: &RunSummary) -> Option<Reason> {
+        let hold = self.fleet.hold_on_code(tenant, &run.bot, &run.snapshot);
+        match hold {
+            Some(hold) => Some(Reason::new("held", hold.to_string())),
+            None => self.obstacle(&run.pool, run.schema_version),
+        }
+    }
+
+    /// Why no runner takes from this queue.
+    pub fn obstacle(&self, pool: &PoolName, version: u32) -> Option<Reason> {
+        let role = Role::Runner { pool: pool.clone() };
+        let of_pool =
+            || self.in_service().map(|member| &member.identity).filter(|who| who.role == role);
+        let able = || of_pool().filter(|who| who.window.contains(version));
+        if of_pool().next().is_none() {
+            Some(Reason::new("no_runner", format!("it waits for a {role}")))
+        } else if able().next().is_none() {
+            Some(Reason::new(
+                "version",
+                format!("it waits for a {role} that reads version {version}"),
+            ))
+        } else {
+            let holds: Option<Vec<_>> = able().map(|who| self.fleet.hold_on_process(who)).collect();
+            holds.map(|holds| Reason::new("held", holds[0].to_string()))
+        }
+    }
+}

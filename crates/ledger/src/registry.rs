@@ -1,0 +1,59 @@
+//! The fleet's record, and the registry of its processes.
+
+use std::collections::BTreeMap;
+
+use botferry_engine::fleet::{Backlog, Census, Fleet, Process};
+use botferry_queue_schema::parse_queue_name;
+use botferry_store::{Leases, Written};
+
+use crate::{Ledger, LedgerError};
+
+impl Ledger {
+    /// The first process to ask founds the fleet.
+    pub async fn fleet(&self) -> Result<Fleet, LedgerError> {
+        loop {
+            match self.runs.fleet().await? {
+                Some(body) => {
+                    let unreadable = |error| LedgerError::unreadable("the fleet's record", error);
+                    return serde_json::from_str(&body).map_err(unreadable);
+                }
+                None => drop(self.replace_fleet(&Fleet::new(self.window)).await?),
+            }
+        }
+    }
+
+    /// Refused unless `fleet` follows the stored revision.
+    pub async fn replace_fleet(&self, fleet: &Fleet) -> Result<Written, LedgerError> {
+        let body = serde_json::to_string(fleet).expect("plain data");
+        Ok(self.runs.replace_fleet(fleet.revision, body).await?)
+    }
+
+    pub async fn census(&self, which: Leases) -> Result<Census, LedgerError> {
+        // The fleet first: a process that is not listed yet will read this revision or a later one.
+        let fleet = self.fleet().await?;
+        let mut processes = Vec::new();
+        for lease in self.runs.leases(which).await? {
+            let member = serde_json::from_str(&lease.about).map_err(|error| {
+                LedgerError::unreadable(format!("lease {}", lease.holder), error)
+            })?;
+            processes.push(Process { id: lease.holder, is_live: lease.is_live, member });
+        }
+        Ok(Census { fleet, processes })
+    }
+
+    /// Queued runs by pool and version. Those that wait for a backoff or a release are in no queue.
+    pub async fn backlog(&self) -> Result<Vec<Backlog>, LedgerError> {
+        let (unconfirmed, confirmed) =
+            tokio::try_join!(self.runs.unconfirmed_counts(), self.runs.confirmed_counts())?;
+        let mut queues = BTreeMap::<_, u64>::new();
+        for (queue, runs) in unconfirmed.into_iter().chain(confirmed) {
+            let unknown =
+                || LedgerError::unreadable(format!("the name {queue:?}"), "it is no queue");
+            *queues.entry(parse_queue_name(&queue).ok_or_else(unknown)?).or_default() += runs;
+        }
+        Ok(queues
+            .into_iter()
+            .map(|((pool, version), runs)| Backlog { pool, version, runs })
+            .collect())
+    }
+}
