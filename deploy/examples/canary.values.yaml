@@ -1,6 +1,7 @@
 # A small second release beside the release named botferry. Give it after that release's values.
 fleet: botferry
 epoch: 2
+# A pool with an image of its own needs its new one named too.
 image:
   tag: 0.2.0
 
