@@ -174,7 +174,7 @@ async fn restore(
             Err(MaterializeError::Layer(error)) => return Err(Abort::not_materialized(&error)),
         }
     }
-    let files = Files::restore(ledger, run, site).await?;
+    let files = Files::restore(ledger, run, &code.plan, site).await?;
     let inputs = patiently(|| ledger.read(&run.tenant, &run.launch.inputs)).await?;
     let checkpoint = patiently(|| ledger.open_checkpoint(run)).await?;
     let entries = patiently(|| ledger.entries(&run.tenant, &checkpoint)).await?;

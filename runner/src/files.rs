@@ -7,6 +7,7 @@ use std::{
 };
 
 use botferry_engine::lifecycle::Run;
+use botferry_lang::Plan;
 use botferry_ledger::{Ledger, LedgerError, patiently, saved_workspace};
 use botferry_types::Tenant;
 use botferry_workspace::{Tracker, WorkspaceError, remove_tree};
@@ -23,11 +24,18 @@ pub struct Files {
 
 impl Files {
     /// The site's workspace is empty.
-    pub async fn restore(ledger: &Ledger, run: &Run, site: &Site) -> Result<Self, LedgerError> {
+    pub async fn restore(
+        ledger: &Ledger,
+        run: &Run,
+        plan: &Plan,
+        site: &Site,
+    ) -> Result<Self, LedgerError> {
         let (saved, directory) = (saved_workspace(run)?, PathBuf::from(site.workspace()));
         let restore = || async {
             let (saved, directory) = (saved.clone(), directory.clone());
-            let (rebuildable, is_empty) = (run.launch.rebuildable.clone(), saved.is_empty());
+            let rebuildable =
+                [&*run.launch.rebuildable, &plan.entry_workflow().rebuildable].concat();
+            let is_empty = saved.is_empty();
             let mut blobs = ledger.blocking_blobs(&run.tenant);
             let mut restore = move || {
                 Tracker::restore(&directory, &saved, &rebuildable, &mut blobs).inspect_err(|_| {

@@ -41,10 +41,19 @@ async fn rebuildable_directories_stay_behind_and_the_run_says_so() {
     let stage = Stage::new().await;
     let _runner = stage.runner().await;
     let install = "mkdir -p web/node_modules; truncate -s 3G web/node_modules/huge; touch web/app";
-    stage.bot("web", &chain(&[("install", install), ("list", "ask list $(find web | sort)")]));
+    let steps = [
+        ("install", install),
+        ("build", "mkdir web/dist"),
+        ("list", "ask list $(find web | sort)"),
+    ];
+    let bundle = stage.bot("web", &chain(&steps));
+    std::fs::write(bundle.join("manifest.yaml"), "rebuildable: [web/dist]\n").unwrap();
     let run_id = stage.launch_with(json!({"bot": "web", "rebuildable": ["node_modules"]})).await;
     let before = stage.held("list").await;
-    assert_eq!(before.call.note, "list web web/app web/node_modules web/node_modules/huge");
+    assert_eq!(
+        before.call.note,
+        "list web web/app web/dist web/node_modules web/node_modules/huge"
+    );
 
     stage.steer(&run_id, "pause").await;
     stage.settles(&run_id, "paused").await;

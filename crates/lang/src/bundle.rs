@@ -22,7 +22,7 @@ const LANGUAGE_LEVEL: u64 = 3;
 /// Manifest keys that describe a bot, and ask for nothing.
 const DESCRIPTIVE_KEYS: &str = "name display_name version description author schema_version \
     attachments requires compat enabled when_to_use triggers capabilities icon category tags \
-    exports dependencies produces consumes launch authoring";
+    exports dependencies produces consumes launch authoring rebuildable";
 
 /// Manifest keys that ask a host to launch, or to equip, the bot by itself.
 const HOST_KEYS: &str = "dispatch_vars forge invocations retry repo chat config_share";
@@ -34,6 +34,7 @@ pub struct Bundle {
     /// `presets/*.md` in the order of their file names.
     pub presets: Vec<PresetFile>,
     pub skills: Vec<String>,
+    pub rebuildable: Vec<String>,
     pub attachments: BTreeMap<String, AttachedFile>,
     /// The length of all its paths, which each of its workflows goes through.
     pub listing_bytes: usize,
@@ -55,6 +56,7 @@ pub struct PresetFile {
 struct Manifest {
     schema_version: Option<Spanned<u32>>,
     requires: Option<Requires>,
+    rebuildable: Option<Vec<Spanned<String>>>,
     attachments: Option<BTreeMap<String, Spanned<String>>>,
 }
 
@@ -157,12 +159,28 @@ impl Loader<'_> {
         if let Some(floor) = manifest.requires.and_then(|requires| requires.iterion) {
             self.requires(&floor.value, position(file, floor.referenced));
         }
+        for directory in manifest.rebuildable.unwrap_or_default() {
+            self.rebuildable(directory.value, position(file, directory.referenced));
+        }
         for (name, written) in manifest.attachments.unwrap_or_default() {
             let span = position(file, written.referenced);
             let attached = self.attachment(&written.value, span);
             self.bundle.attachments.extend(attached.map(|attached| (name, attached)));
         }
         Some(())
+    }
+
+    fn rebuildable(&mut self, directory: String, span: Span) {
+        let is_plain =
+            !directory.contains(['*', '?']) && directory.split('/').all(|name| name != "..");
+        if is_plain && resolve("", directory.trim_end_matches('/')).is_ok() {
+            self.bundle.rebuildable.push(directory);
+        } else {
+            let message = format_args!(
+                "`{directory}` is neither a directory's name nor a path in the workspace"
+            );
+            self.report.add(Code::BadManifest, span, message);
+        }
     }
 
     fn requires(&mut self, floor: &str, span: Span) {

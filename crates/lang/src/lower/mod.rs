@@ -127,6 +127,7 @@ fn empty_workflow(path: &str, home: &Home) -> Workflow {
         budget: Budget::default(),
         resources: BTreeMap::new(),
         skills: Vec::new(),
+        rebuildable: Vec::new(),
         settings: BTreeMap::new(),
     }
 }
@@ -162,6 +163,7 @@ impl<'a> Lowering<'a, '_> {
             return;
         }
         self.workflow.skills = self.unit.bundle.skills.clone();
+        self.workflow.rebuildable = self.unit.bundle.rebuildable.clone();
         self.workflow.hash = self.hash();
         // Findings about a graph with holes would only repeat the errors that made the holes.
         if self.is_intact() && entry.is_some() {

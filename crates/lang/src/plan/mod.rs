@@ -163,6 +163,9 @@ pub struct Workflow {
     /// The files below the bundle's `skills/`, relative to it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skills: Vec<String>,
+    /// Directories of the workspace that stay out of checkpoints. Only the entry's count.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rebuildable: Vec<String>,
     /// The other workflow properties (`worktree`, `default_backend`, `sandbox` ...), and by name the
     /// declarations under `secrets`, `mcp_server`, `cursor` and `supervisor`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
