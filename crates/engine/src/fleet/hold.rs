@@ -70,9 +70,11 @@ impl Fleet {
         if next.holds == self.holds { Err(FleetRefusal::NotHeld(scope.clone())) } else { Ok(next) }
     }
 
+    /// A hold on `NAME` covers `NAME/FILE.bot` too.
     pub fn hold_on_code(&self, tenant: &Tenant, bot: &str, snapshot: &Digest) -> Option<&Hold> {
+        let bundle = bot.split_once('/').map_or(bot, |(bundle, _)| bundle);
         self.holds.iter().filter(|hold| hold.tenant == *tenant).find(|hold| match &hold.scope {
-            Scope::Bot(held) => held == bot,
+            Scope::Bot(held) => held == bot || held == bundle,
             Scope::Snapshot(held) => held == snapshot,
             Scope::Pool(_) | Scope::Epoch(_) => false,
         })

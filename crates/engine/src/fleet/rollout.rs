@@ -44,8 +44,8 @@ pub enum FleetRefusal {
 }
 
 /// The way to bring a build back into service once the mark has passed it.
-pub(super) fn way_back(mark: u64) -> String {
-    let epoch = mark.saturating_add(1);
+pub(super) fn way_back(highest_epoch: u64) -> String {
+    let epoch = highest_epoch.saturating_add(1);
     format!(
         "deploy the build that you want with BOTFERRY_EPOCH={epoch} \
          (`helm upgrade RELEASE CHART --reuse-values --set epoch={epoch}`), \

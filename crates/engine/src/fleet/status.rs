@@ -66,7 +66,9 @@ impl Census {
             builds: builds.into_values().collect(),
             holds: self.fleet.holds.clone(),
             next_step: if alert.is_some() {
-                way_back(self.fleet.mark)
+                way_back(
+                    self.live().map(|member| member.identity.epoch).fold(self.fleet.mark, u64::max),
+                )
             } else {
                 self.next_step(&queued)
             },
@@ -88,7 +90,9 @@ impl Census {
         let waiting: u64 = queued.iter().map(|queue| queue.runs).sum();
         (!stranded.is_empty()).then(|| {
             let roles = stranded.join(" and every ");
-            format!("every {roles} is below the mark of {mark}, and takes no work; {waiting} runs are queued")
+            format!(
+                "every {roles} is below the mark of {mark}, and takes no work ({waiting} queued)"
+            )
         })
     }
 

@@ -1,0 +1,56 @@
+use crate::support::*;
+
+#[test]
+fn the_next_step_follows_a_rollout() {
+    let (old, new) =
+        ([publisher(0, OLD), runner("a", 0, OLD)], [publisher(1, BOTH), runner("a", 1, BOTH)]);
+    let all = [old.clone(), new.clone()].concat();
+    for (census, step) in [
+        (census(0, 1, &old), "none"),
+        (census(0, 1, &all[..3]), "promoting epoch 1 would leave no ready runner of pool a"),
+        (census(0, 1, &all), "`botferry rollout promote 1`"),
+        (census(1, 1, &all), "remove the processes below epoch 1"),
+        (census(1, 1, &new), "`botferry rollout finalize`"),
+        (census(1, 2, &new), "none"),
+    ] {
+        let status = census.status(Vec::new());
+        assert!(status.next_step.starts_with(step), "{status:?}");
+        assert_eq!(status.alert, None);
+    }
+}
+
+#[test]
+fn a_role_that_is_wholly_below_the_mark_alerts() {
+    let leaving = changed(runner("a", 3, OLD), |process| process.member.leaving = true);
+    let status = census(3, 1, &[publisher(3, OLD), runner("a", 2, OLD), leaving])
+        .status(vec![queued("a", 1)]);
+    let alert = status.alert.unwrap();
+    assert!(alert.starts_with("every runner of pool a is below the mark of 3"), "{alert}");
+    assert!(status.next_step.ends_with("`botferry rollout promote 4`"), "{}", status.next_step);
+}
+
+#[test]
+fn the_way_back_does_not_reuse_a_canarys_epoch() {
+    let census = census(3, 1, &[publisher(2, OLD), runner("a", 4, BOTH)]);
+    let fix = census.status(Vec::new()).next_step;
+    assert!(fix.ends_with("`botferry rollout promote 5`"), "{fix}");
+}
+
+#[test]
+fn a_build_answers_for_its_departed_processes_too() {
+    let departed = |leaving| {
+        changed(runner("a", 1, OLD), |process| {
+            process.is_live = false;
+            (process.member.leaving, process.member.completed, process.member.failed) =
+                (leaving, 5, 2);
+        })
+    };
+    let unready = changed(runner("a", 1, OLD), |process| process.member.ready = false);
+    let processes = [departed(true), departed(false), unready, runner("a", 1, OLD)];
+    let status = census(1, 1, &processes).status(Vec::new());
+    let ([group], [build]) = (&status.processes[..], &status.builds[..]) else {
+        panic!("{status:?}")
+    };
+    assert_eq!((group.count, group.ready), (2, 1));
+    assert_eq!((build.completed, build.failed, build.lost_leases), (10, 4, 1));
+}
