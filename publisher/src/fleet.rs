@@ -59,7 +59,8 @@ impl Publisher {
     pub(crate) async fn promote(&self, epoch: u64) -> Result<(), ApiError> {
         let backlog = self.ledger.backlog().await?;
         let revision = self.change_fleet(|census| census.promote(epoch, &backlog)).await?;
-        self.await_acknowledgments(revision, |member| member.identity.epoch < epoch).await
+        // Those above the mark too, since they stamp it on messages.
+        self.await_acknowledgments(revision, |_| true).await
     }
 
     /// Returns the revision that has the change.

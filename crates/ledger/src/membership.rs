@@ -27,6 +27,8 @@ pub const BUILD: &str = match option_env!("BOTFERRY_BUILD") {
 const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
 /// While somebody waits for an acknowledgment.
 const SETTLING_INTERVAL: Duration = Duration::from_millis(20);
+/// A lease that is not given up holds up `promote` and `hold` until it runs out.
+const FAREWELL_TIME_MAX: Duration = Duration::from_secs(5);
 
 /// Leave to begin one launch or one claim. Keep it until that write has settled.
 #[derive(Clone)]
@@ -217,7 +219,7 @@ impl Membership {
             tokio::try_join!(self.describe(&tenure, &mut listed), close)
         };
         // If this fails, the lease runs out by itself.
-        let _ = tokio::time::timeout(Duration::from_secs(1), farewell).await;
+        let _ = tokio::time::timeout(FAREWELL_TIME_MAX, farewell).await;
     }
 }
 
