@@ -4,13 +4,14 @@
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
 
 use async_trait::async_trait;
-use tokio::sync::{Notify, broadcast};
+use tokio::sync::{Notify, OwnedMutexGuard, broadcast};
 
 use crate::{
-    Broker, BrokerError, DEAD_LETTER_QUEUE, Delivery, Message, NOTICES_WAITING_MAX, Receipt,
-    Subscription,
+    Broker, BrokerError, DEAD_LETTER_QUEUE, DEAD_LETTERS_READ_MAX, DeadLetter, Delivery, Message,
+    NOTICES_WAITING_MAX, Reading, Receipt, Subscription,
 };
 
 /// Clones share their queues and notices.
@@ -30,6 +31,7 @@ impl Default for MemoryBroker {
 struct Queues {
     state: Mutex<State>,
     changed: Notify,
+    turn_to_read: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Default)]
@@ -37,6 +39,7 @@ struct State {
     ready: HashMap<String, VecDeque<Message>>,
     /// By subscription and queue, then in the order of delivery.
     unsettled: HashMap<Holder, BTreeMap<u64, Message>>,
+    dead: Vec<DeadLetter>,
     last_id: u64,
 }
 
@@ -90,7 +93,10 @@ impl Broker for MemoryBroker {
     }
 
     async fn depth(&self, queue: &str) -> Result<u64, BrokerError> {
-        Ok(self.queues.lock().queue(queue).len() as u64)
+        let mut state = self.queues.lock();
+        let depth =
+            if queue == DEAD_LETTER_QUEUE { state.dead.len() } else { state.queue(queue).len() };
+        Ok(depth as u64)
     }
 
     async fn subscribe(
@@ -109,6 +115,12 @@ impl Broker for MemoryBroker {
             prefetch: prefetch.max(1).into(),
             paused: false,
         }))
+    }
+
+    async fn dead_letters(&self) -> Result<Box<dyn Reading>, BrokerError> {
+        let _turn = self.queues.turn_to_read.clone().lock_owned().await;
+        let total = self.queues.lock().dead.len();
+        Ok(Box::new(MemoryReading { queues: self.queues.clone(), total, read: 0, _turn }))
     }
 
     fn announce(&self, notice: String) {
@@ -214,8 +226,40 @@ impl Receipt for MemoryReceipt {
         self.settle(|state, message| state.queue(&self.holder.queue).push_front(message))
     }
 
-    async fn dead_letter(self: Box<Self>, _reason: &str) -> Result<(), BrokerError> {
-        // Only RabbitMQ's own tools read the reason, and they cannot see these queues.
-        self.settle(|state, message| state.queue(DEAD_LETTER_QUEUE).push_back(message))
+    async fn dead_letter(self: Box<Self>, reason: &str) -> Result<(), BrokerError> {
+        let (queue, reason, at) = (self.holder.queue.clone(), reason.into(), SystemTime::now());
+        self.settle(|state, message| state.dead.push(DeadLetter { message, queue, reason, at }))
+    }
+}
+
+/// Only a reading removes letters, so their positions hold while it has the turn.
+struct MemoryReading {
+    queues: Arc<Queues>,
+    total: usize,
+    read: usize,
+    _turn: OwnedMutexGuard<()>,
+}
+
+#[async_trait]
+impl Reading for MemoryReading {
+    fn total(&self) -> u64 {
+        self.total as u64
+    }
+
+    async fn next(&mut self) -> Result<Option<DeadLetter>, BrokerError> {
+        if self.read == self.total.min(DEAD_LETTERS_READ_MAX.into()) {
+            return Ok(None);
+        }
+        self.read += 1;
+        Ok(Some(self.queues.lock().dead[self.read - 1].clone()))
+    }
+
+    async fn close(self: Box<Self>, removed: &[usize]) -> Result<(), BrokerError> {
+        let mut positions = 0..;
+        self.queues
+            .lock()
+            .dead
+            .retain(|_| positions.next().is_some_and(|at| !removed.contains(&at)));
+        Ok(())
     }
 }

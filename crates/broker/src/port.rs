@@ -1,6 +1,7 @@
 //! What publishers and runners ask of a broker.
 
 use std::error::Error;
+use std::time::SystemTime;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,6 +10,9 @@ use tokio::sync::broadcast;
 /// Where [`Receipt::dead_letter`] puts messages.
 pub const DEAD_LETTER_QUEUE: &str = "botferry.dead";
 
+/// A [`Reading`] holds its letters all at once. Those behind move up as these are removed.
+pub const DEAD_LETTERS_READ_MAX: u16 = 1000;
+
 #[derive(Debug, thiserror::Error)]
 pub enum BrokerError {
     /// Worth trying again. A publish that ends this way may still arrive.
@@ -16,6 +20,8 @@ pub enum BrokerError {
     Unavailable(#[source] Box<dyn Error + Send + Sync>),
     #[error("the broker's URL is invalid: {0}")]
     InvalidUrl(String),
+    #[error("somebody else is reading the dead-letter queue")]
+    DeadLettersInUse,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +48,9 @@ pub trait Broker: Send + Sync {
         queues: &[String],
         prefetch: u16,
     ) -> Result<Box<dyn Subscription>, BrokerError>;
+
+    /// Waits for its turn: there is one reading at a time, across all processes.
+    async fn dead_letters(&self) -> Result<Box<dyn Reading>, BrokerError>;
 
     /// Tells all listeners, soon and at most once. Never waits: a notice only saves them a poll.
     /// A notice holds no newline.
@@ -79,4 +88,27 @@ pub trait Receipt: Send + Sync {
 
     /// Copies the message verbatim to the dead-letter queue, with the reason, and then acks it.
     async fn dead_letter(self: Box<Self>, reason: &str) -> Result<(), BrokerError>;
+}
+
+/// What another sender left out is empty, or the start of 1970.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeadLetter {
+    pub message: Message,
+    /// The queue that it came from.
+    pub queue: String,
+    pub reason: String,
+    pub at: SystemTime,
+}
+
+/// The first [`DEAD_LETTERS_READ_MAX`] dead letters. Dropping it leaves them all at the front of
+/// the queue, though in no fixed order.
+#[async_trait]
+pub trait Reading: Send {
+    /// How many letters the whole queue had when the reading began.
+    fn total(&self) -> u64;
+
+    async fn next(&mut self) -> Result<Option<DeadLetter>, BrokerError>;
+
+    /// Removes the letters at these positions, and leaves the others in their order.
+    async fn close(self: Box<Self>, removed: &[usize]) -> Result<(), BrokerError>;
 }

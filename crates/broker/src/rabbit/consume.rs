@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Weak};
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use futures::StreamExt;
@@ -27,13 +27,16 @@ pub const REASON_HEADER: &str = "botferry-reason";
 /// The header of a dead letter that names the queue it came from.
 pub const QUEUE_HEADER: &str = "botferry-queue";
 
+/// The header of a dead letter that says when it became one, in microseconds since 1970.
+pub(super) const TIME_HEADER: &str = "botferry-time";
+
 /// A longer reason is cut: it may quote the message, and headers must fit one frame of 8 KiB.
 pub const DEAD_LETTER_REASON_BYTES_MAX: usize = 4096;
 
 /// A message that could not be dead-lettered comes straight back, so this is the retry interval.
 const DEAD_LETTER_RETRY_DELAY: Duration = Duration::from_secs(1);
 
-const REQUEUE: BasicRejectOptions = BasicRejectOptions { requeue: true };
+pub(super) const REQUEUE: BasicRejectOptions = BasicRejectOptions { requeue: true };
 
 pub(super) struct RabbitSubscription {
     channel: Arc<Channel>,
@@ -161,6 +164,8 @@ impl Receipt for RabbitReceipt {
         let mut headers = FieldTable::default();
         headers.insert(REASON_HEADER.into(), AMQPValue::LongString(reason.into()));
         headers.insert(QUEUE_HEADER.into(), AMQPValue::LongString(self.queue.as_str().into()));
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        headers.insert(TIME_HEADER.into(), AMQPValue::LongLongInt(now.as_micros() as i64));
         let copy = self.publisher.publish(DEAD_LETTER_QUEUE, self.message.clone(), Some(headers));
         match call(copy).await {
             Ok(()) => self.ack().await,

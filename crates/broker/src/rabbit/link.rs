@@ -41,6 +41,11 @@ impl Link {
         Self { uri, name, state, observer }
     }
 
+    /// A further connection to the same broker.
+    pub(super) fn sibling(&self, name: &'static str) -> Self {
+        Self::new(self.uri.clone(), name)
+    }
+
     /// A new channel, which closes when it is dropped.
     pub(super) async fn channel(&self) -> lapin::Result<Channel> {
         self.connection().await?.create_channel().await

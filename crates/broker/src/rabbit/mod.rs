@@ -4,6 +4,7 @@
 //! publishes shares one connection, and everything else shares another.
 
 mod consume;
+mod dead;
 mod link;
 mod notices;
 mod publish;
@@ -21,10 +22,11 @@ use tokio::sync::broadcast;
 
 use self::consume::RabbitSubscription;
 pub use self::consume::{DEAD_LETTER_REASON_BYTES_MAX, QUEUE_HEADER, REASON_HEADER};
+use self::dead::RabbitReading;
 use self::link::Link;
 use self::notices::Notices;
 use self::publish::Publisher;
-use crate::{Broker, BrokerError, Message, Subscription};
+use crate::{Broker, BrokerError, Message, Reading, Subscription};
 
 /// Leaves a loaded broker the time to elect a new queue's leader.
 const CALL_TIME_MAX: Duration = Duration::from_secs(10);
@@ -91,6 +93,10 @@ impl Broker for RabbitBroker {
         let open =
             RabbitSubscription::open(&self.consuming, self.publisher.clone(), queues, prefetch);
         Ok(Box::new(call(open).await?))
+    }
+
+    async fn dead_letters(&self) -> Result<Box<dyn Reading>, BrokerError> {
+        Ok(Box::new(RabbitReading::open(self.consuming.sibling("botferry dead letters")).await?))
     }
 
     fn announce(&self, notice: String) {

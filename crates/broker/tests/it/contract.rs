@@ -1,6 +1,6 @@
 //! What every driver promises.
 
-use botferry_broker::{Broker, DEAD_LETTER_QUEUE, MemoryBroker, Message, RabbitBroker};
+use botferry_broker::{Broker, MemoryBroker, Message, RabbitBroker};
 use futures::FutureExt;
 use futures::future::try_join_all;
 
@@ -32,7 +32,6 @@ contract!(
     dropping_a_subscription_returns_what_is_unsettled,
     a_pause_gives_back_what_was_not_handed_out,
     pausing_under_load_neither_loses_nor_repeats,
-    a_dead_letter_moves_verbatim,
     every_listener_hears_every_notice_in_order,
 );
 
@@ -149,25 +148,6 @@ async fn pausing_under_load_neither_loses_nor_repeats(broker: &dyn Broker) {
         subscription.resume().await.unwrap();
     }
     assert_eq!(sorted(ids), Vec::from_iter(0..200));
-}
-
-async fn a_dead_letter_moves_verbatim(broker: &dyn Broker) {
-    let queue = unique();
-    let damaged = Message { id: unique(), body: vec![0xff, 0, b'{'].into() };
-    broker.publish(&queue, damaged.clone()).await.unwrap();
-    broker.publish(&queue, message(1)).await.unwrap();
-    let mut subscription = subscribe(broker, &queue, 1).await;
-    next(&mut subscription).await.receipt.dead_letter("not JSON").await.unwrap();
-    assert_eq!(take(&mut subscription, 1).await, [1]);
-
-    let mut dead = subscribe(broker, DEAD_LETTER_QUEUE, u16::MAX).await;
-    loop {
-        let delivery = next(&mut dead).await;
-        if delivery.message.id == damaged.id {
-            assert_eq!(delivery.message, damaged);
-            return delivery.receipt.ack().await.unwrap();
-        }
-    }
 }
 
 async fn every_listener_hears_every_notice_in_order(broker: &dyn Broker) {

@@ -1,6 +1,7 @@
 //! The contract of the broker port, against both drivers, and what only RabbitMQ can get wrong.
 
 mod contract;
+mod dead_letters;
 mod outage;
 mod rabbit;
 
