@@ -109,6 +109,10 @@ impl Shelf {
         Self { ledger, catalog: catalog.into(), cache, freezes: Semaphore::new(FREEZES_AT_ONCE) }
     }
 
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
     pub async fn prepare(
         &self,
         tenant: &Tenant,

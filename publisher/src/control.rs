@@ -5,13 +5,13 @@ use std::sync::Arc;
 use botferry_engine::{
     graph::{Inputs, Machine, Setting, check_answer},
     lifecycle::{
-        Admission, Answer, Code, Command, Invocation, Launch, Refusal, Relation, Request,
-        Resumption, Run, Status,
+        Admission, Answer, Code, Command, Idempotency, Invocation, Launch, Refusal, Relation,
+        Request, Resumption, Run, Status,
     },
 };
 use botferry_ledger::{LedgerError, Record};
 use botferry_queue_schema::InlineBlob;
-use botferry_types::{RunId, RunKey};
+use botferry_types::{Digest, RunId, RunKey};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -32,6 +32,7 @@ struct Amendment {
 }
 
 /// Code and launch options that are checked against each other.
+#[derive(Clone)]
 struct Continuation {
     code: Code,
     inline: Vec<InlineBlob>,
@@ -41,6 +42,21 @@ struct Continuation {
 impl Continuation {
     fn unchanged(run: &Run) -> Self {
         Self { code: run.code.clone(), inline: Vec::new(), launch: run.launch.clone() }
+    }
+}
+
+/// A resume, retry or replay that has passed its checks. No run has changed yet.
+pub(crate) struct Step {
+    record: Record,
+    relation: Relation,
+    answer: Option<Answer>,
+    next: Continuation,
+}
+
+impl Step {
+    /// Whether the run goes on as itself.
+    pub fn is_in_place(&self) -> bool {
+        self.record.run().end().is_none()
     }
 }
 
@@ -59,10 +75,18 @@ impl Publisher {
         key: &RunKey,
         request: ResumeRequest,
     ) -> Result<Run, ApiError> {
+        self.take_step(caller, self.plan_resume(key, request).await?, None).await
+    }
+
+    pub(crate) async fn plan_resume(
+        &self,
+        key: &RunKey,
+        request: ResumeRequest,
+    ) -> Result<Step, ApiError> {
         let child_is_paused =
             !key.run_id.is_root() && self.ledger.find(key).await?.status() == Status::Paused;
         let root = key.root();
-        let mut record = self.load_root(if child_is_paused { &root } else { key }).await?;
+        let record = self.load_root(if child_is_paused { &root } else { key }).await?;
         let run = record.run();
         match run.status() {
             Status::Paused => {}
@@ -86,8 +110,58 @@ impl Publisher {
                 .hint("--frozen continues on the original bytes, and --force on the new ones"));
         }
         let next = self.amend(run, prepared, amendment).await?;
-        if run.end().is_some() {
-            return self.descend(run, Relation::Resume, caller.invocation(None), next, None).await;
+        Ok(Step { record, relation: Relation::Resume, answer, next })
+    }
+
+    /// A retry or a replay: the same bytes and inputs, from the checkpoint or from the start.
+    pub(crate) async fn repeat(
+        &self,
+        caller: &Caller,
+        key: &RunKey,
+        relation: Relation,
+    ) -> Result<Run, ApiError> {
+        self.take_step(caller, self.plan_repeat(key, relation).await?, None).await
+    }
+
+    pub(crate) async fn plan_repeat(
+        &self,
+        key: &RunKey,
+        relation: Relation,
+    ) -> Result<Step, ApiError> {
+        let record = self.load_root(key).await?;
+        let run = record.run();
+        match relation {
+            Relation::Retry => check_unfinished(run)?,
+            _ => check_ended(run)?,
+        }
+        // Refuses now if the bytes are lost.
+        self.shelf.recall(run).await?;
+        Ok(Step { next: Continuation::unchanged(run), record, relation, answer: None })
+    }
+
+    /// A bulk command names itself, and gets `run_exists` if the run has been continued before.
+    pub(crate) async fn take_step(
+        &self,
+        caller: &Caller,
+        step: Step,
+        bulk_command: Option<Digest>,
+    ) -> Result<Run, ApiError> {
+        let is_in_place = step.is_in_place();
+        let Step { mut record, relation, answer, next } = step;
+        let run = record.run();
+        if !is_in_place {
+            if relation != Relation::Replay {
+                let request = bulk_command.unwrap_or_else(|| Digest::of(run.run_id.as_str()));
+                let first =
+                    caller.invocation(Some(Idempotency { key: successor_key(run), request }));
+                match self.descend(run, relation, first, next.clone(), None).await {
+                    // Whoever names a run may continue it as often as they like.
+                    Err(refusal)
+                        if refusal.error_code == "run_exists" && bulk_command.is_none() => {}
+                    outcome => return outcome,
+                }
+            }
+            return self.descend(run, relation, caller.invocation(None), next, None).await;
         }
         let _permit = self.permit(run.format).await?;
         let resumption = Resumption {
@@ -102,22 +176,15 @@ impl Publisher {
         Ok(record.into_run())
     }
 
-    /// A retry or a replay: the same bytes and inputs, from the checkpoint or from the start.
-    pub(crate) async fn repeat(
-        &self,
-        caller: &Caller,
-        key: &RunKey,
-        relation: Relation,
-    ) -> Result<Run, ApiError> {
-        let run = self.load_root(key).await?.into_run();
-        match relation {
-            Relation::Retry => check_unfinished(&run)?,
-            _ => check_ended(&run)?,
+    /// The run that continues an ended one: its automatic retry, or its first resume or retry.
+    pub(crate) async fn successor_of(&self, run: &Run) -> Result<Option<RunId>, LedgerError> {
+        let Some(end) = run.end() else { return Ok(None) };
+        if end.retried_as.is_some() {
+            return Ok(end.retried_as.clone());
         }
-        // Refuses now if the bytes are lost.
-        self.shelf.recall(&run).await?;
-        let next = Continuation::unchanged(&run);
-        self.descend(&run, relation, caller.invocation(None), next, None).await
+        let successor =
+            self.ledger.load_by_idempotency_key(&run.tenant, &successor_key(run)).await?;
+        Ok(successor.map(|successor| successor.run_id))
     }
 
     pub(crate) async fn fork(
@@ -250,6 +317,11 @@ impl Publisher {
         };
         self.admit(admission, next.inline).await
     }
+}
+
+/// No header holds a newline, so no launch can take this idempotency key.
+fn successor_key(run: &Run) -> String {
+    format!("continues\n{}", run.run_id)
 }
 
 fn by_name(run: &Run) -> Option<Origin> {

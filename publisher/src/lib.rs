@@ -3,9 +3,13 @@
 //! A launch is accepted once its run is in the store. Everything after that is repaired by
 //! [`Upkeep`] if it fails, so a publisher can be killed at any moment.
 
+pub mod bulk;
 mod code;
 mod control;
+pub mod dead_letters;
+pub mod doctor;
 mod error;
+mod filter;
 mod fleet;
 mod http;
 mod launch;
@@ -25,6 +29,7 @@ use std::{
 use botferry_bundle::Catalog;
 use botferry_engine::fleet::Role;
 use botferry_ledger::{Ledger, Membership};
+use botferry_server::Setbacks;
 use botferry_types::{Digest, Tenant};
 use prometheus_client::metrics::counter::Counter;
 use tokio_util::sync::CancellationToken;
@@ -52,6 +57,7 @@ pub struct Publisher {
     waiters: Arc<waiters::Waiters>,
     listings: http::Listings,
     launches: Counter,
+    setbacks: Setbacks,
     /// Ends held replies and streams, so that a shutdown need not wait for them.
     stopping: CancellationToken,
 }
@@ -61,6 +67,8 @@ pub struct Publisher {
 struct Caller {
     tenant: Tenant,
     actor: String,
+    /// From the request, if that has a valid one.
+    traceparent: Option<String>,
 }
 
 impl Publisher {
@@ -76,6 +84,7 @@ impl Publisher {
             waiters: waiters::Waiters::start(ledger.broker.listen()),
             listings: http::Listings::default(),
             launches: Counter::default(),
+            setbacks: Setbacks::default(),
             membership,
             ledger,
             stopping,

@@ -2,11 +2,11 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::{Context as _, ensure};
+use anyhow::Context as _;
 use botferry_bundle::Catalog;
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
-use botferry_publisher::{Options, Publisher};
-use botferry_server::Services;
+use botferry_publisher::{Options, Publisher, doctor::admin_token};
+use botferry_server::{LogSettings, Services};
 use clap::Parser;
 
 /// Freezes, records and enqueues bots, and serves Botferry's HTTP API.
@@ -15,6 +15,8 @@ use clap::Parser;
 struct Settings {
     #[command(flatten)]
     services: Services,
+    #[command(flatten)]
+    log: LogSettings,
     /// host:port of the API
     #[arg(long, env = "BOTFERRY_LISTEN", value_name = "BOTFERRY_LISTEN")]
     #[arg(default_value = "127.0.0.1:7420")]
@@ -34,13 +36,8 @@ struct Settings {
 
 fn main() -> ExitCode {
     let settings = Settings::parse();
-    botferry_server::run(async move {
-        // A token from a file or a Kubernetes Secret often ends in a newline.
-        let admin_token = settings.admin_token.trim().to_owned();
-        ensure!(
-            !admin_token.is_empty() && admin_token.bytes().all(|byte| byte.is_ascii_graphic()),
-            "BOTFERRY_ADMIN_TOKEN must be one word of printable ASCII"
-        );
+    botferry_server::run(env!("CARGO_BIN_NAME"), settings.log, async move {
+        let admin_token = admin_token(&settings.admin_token)?.to_owned();
         if let Some(catalog) = &settings.catalog {
             std::fs::read_dir(catalog)
                 .with_context(|| format!("BOTFERRY_CATALOG: cannot read {}", catalog.display()))?;

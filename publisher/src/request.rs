@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::ApiError;
+pub use crate::filter::Filter;
 
 /// Labels, waivers and rebuildable directories are in the record that every step rewrites.
 const ITEMS_MAX: usize = 32;
@@ -82,6 +83,25 @@ pub struct ForkRequest {
     pub without: Vec<String>,
 }
 
+/// Only a resume takes `force` and `frozen`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct BulkRequest {
+    pub filter: Filter,
+    pub dry_run: bool,
+    pub force: bool,
+    pub frozen: bool,
+    pub cursor: Option<String>,
+}
+
+/// One of the two says which dead letters are meant.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LettersRequest {
+    pub ids: Vec<String>,
+    pub all: bool,
+}
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PromoteRequest {
@@ -104,7 +124,7 @@ impl HoldRequest {
         check_items("bot", self.bot.iter())?;
         check_items("reason", self.reason.iter())?;
         match (self.bot.clone(), self.snapshot, self.pool.clone(), self.epoch) {
-            (Some(bot), None, None, None) => Ok(Scope::Bot(bot)),
+            (Some(bot), None, None, None) if !bot.is_empty() => Ok(Scope::Bot(bot)),
             (None, Some(snapshot), None, None) => Ok(Scope::Snapshot(snapshot)),
             (None, None, Some(pool), None) => Ok(Scope::Pool(pool)),
             (None, None, None, Some(epoch)) => Ok(Scope::Epoch(epoch)),

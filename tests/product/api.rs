@@ -35,6 +35,9 @@ async fn every_route_refuses_a_missing_or_wrong_token() {
     let mut routes = routes_of(&run_id);
     routes.extend([Method::GET, Method::POST].map(|method| (method, "/api/runs".into())));
     routes.push((Method::PUT, format!("/api/layers/sha256:{}", "0".repeat(64))));
+    let writes = ["bulk/cancel", "bulk/resume", "bulk/retry", "dlq/replay", "dlq/drop", "doctor"];
+    routes.extend(writes.map(|route| (Method::POST, format!("/api/{route}"))));
+    routes.extend(["dlq", "dlq/letters/0"].map(|route| (Method::GET, format!("/api/{route}"))));
     let token = &site.settings().admin_token;
     let wrong =
         ["Bearer".into(), format!("Bearer {token}x"), format!("Basic {token}"), token.clone()];

@@ -2,9 +2,12 @@
 
 mod api;
 mod authoring;
+mod bulk;
 mod commands;
 mod conformance;
+mod dead_letters;
 mod delivery;
+mod doctor;
 mod examples;
 mod journal;
 mod refusals;

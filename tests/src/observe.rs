@@ -99,6 +99,10 @@ impl Queues {
 
     /// Returns once the default pool's queue has it.
     pub async fn send(&self, letter: &Letter) {
+        self.send_to(Self::RUNS, letter).await;
+    }
+
+    pub async fn send_to(&self, queue: &str, letter: &Letter) {
         let mut properties = BasicProperties::default();
         if let Some(id) = &letter.id {
             properties = properties.with_message_id(id.as_str().into());
@@ -107,7 +111,7 @@ impl Queues {
         channel.confirm_select(Default::default()).await.unwrap();
         let options = BasicPublishOptions::default();
         let sent =
-            channel.basic_publish("".into(), Self::RUNS.into(), options, &letter.body, properties);
+            channel.basic_publish("".into(), queue.into(), options, &letter.body, properties);
         assert!(sent.await.unwrap().await.unwrap().is_ack());
         channel.close(200, "done".into()).await.unwrap();
     }

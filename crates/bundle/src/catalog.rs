@@ -1,6 +1,9 @@
 //! The bot authority: where the bundle of a given name comes from.
 
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     FreezeError, Witness,
@@ -29,6 +32,10 @@ pub(crate) trait Authority {
 impl Catalog {
     pub fn new(dir: Option<PathBuf>) -> Self {
         Self { dir }
+    }
+
+    pub fn directory(&self) -> Option<&Path> {
+        self.dir.as_deref()
     }
 
     /// The bundles that have a `main.bot`, sorted. For suggestions: what cannot be read is left out.

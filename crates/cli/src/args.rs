@@ -3,18 +3,23 @@
 use std::path::PathBuf;
 
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
+use botferry_publisher::request::Filter;
 use botferry_runner::ToolSettings;
 use botferry_types::{PoolName, RunId};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
-use crate::fleet::{Held, Rollout};
+use crate::{
+    dead_letters::Dlq,
+    fleet::{Held, Rollout},
+};
 
 const EXAMPLES: &str = "\
 Examples:
   botferry new hello && botferry run hello --var name=Ada
   BOTFERRY_URL=https://bots.example.com BOTFERRY_TOKEN=... botferry launch nightly
 
-Exit status: 0 done, 1 the run did not complete, 2 refused or wrong usage, 3 the run is paused.";
+Exit status: 0 done, 1 the run did not complete or something needs attention,
+2 refused or wrong usage, 3 the run is paused.";
 
 /// Run and launch bots, on this machine or on a Botferry cluster.
 #[derive(Parser)]
@@ -35,6 +40,7 @@ pub struct Cli {
 pub struct Target {
     /// A publisher. Without one, everything happens in this process
     #[arg(long, global = true, env = "BOTFERRY_URL", value_name = "BOTFERRY_URL")]
+    #[arg(hide_env_values = true)]
     pub url: Option<String>,
     /// The publisher's token
     #[arg(long, global = true, env = "BOTFERRY_TOKEN", hide_env_values = true)]
@@ -51,6 +57,12 @@ pub struct Target {
     pub lease: std::time::Duration,
     #[command(flatten)]
     pub tools: ToolSettings,
+}
+
+impl Target {
+    pub fn publisher(&self) -> Option<&str> {
+        self.url.as_deref().filter(|url| !url.is_empty())
+    }
 }
 
 #[derive(Subcommand)]
@@ -107,6 +119,14 @@ pub enum Command {
     },
     /// End a hold
     Release(Held),
+    /// Inspect and clear the dead-letter queue
+    #[command(subcommand)]
+    Dlq(Dlq),
+    /// Check each service, permission and setting, and say how to fix what is wrong
+    ///
+    /// With BOTFERRY_URL, the publisher checks its cluster. With the servers' own settings in the
+    /// environment, their services are tried from here. Otherwise, it checks this machine.
+    Doctor,
 }
 
 #[derive(Clone, Copy, ValueEnum, serde::Serialize)]
@@ -185,6 +205,19 @@ pub struct Continued {
     pub detach: bool,
 }
 
+/// One run, or every root run that a filter matches.
+#[derive(Args)]
+pub struct Chosen {
+    /// The run. Without one, give a filter
+    #[arg(conflicts_with_all = ["Filter", "dry_run"])]
+    pub run: Option<RunId>,
+    #[command(flatten)]
+    pub filter: Filter,
+    /// List what a filter would do, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
 #[derive(Args)]
 pub struct Followed {
     pub run: RunId,
@@ -214,14 +247,19 @@ pub enum Runs {
         #[arg(short, long, requires = "path")]
         output: Option<PathBuf>,
     },
-    /// Stop a run for good
-    Cancel { run: RunId },
+    /// Stop a run for good, or all that match a filter
+    Cancel(Chosen),
     /// Stop a run until it is resumed
     Pause { run: RunId },
-    /// Continue a paused run, or an ended one as a new run
+    /// Continue a paused run, or an ended one as a new run; or all that match a filter
+    #[command(group = ArgGroup::new("of_one_run").multiple(true).conflicts_with("Filter")
+        .args(["answers", "node", "question", "source", "budget", "without"]))]
     Resume {
         #[command(flatten)]
-        target: Continued,
+        chosen: Chosen,
+        /// Return at once, and do not wait for the run. A filter never waits
+        #[arg(long)]
+        detach: bool,
         /// Answer a field of the human node that waits
         #[arg(long = "answer", value_name = "FIELD=VALUE", value_parser = pair)]
         answers: Vec<Pair>,
@@ -243,8 +281,14 @@ pub enum Runs {
         #[command(flatten)]
         allowances: Allowances,
     },
-    /// Continue an ended run from its checkpoint, as a new run on the same bytes
-    Retry(Continued),
+    /// Continue an ended run from its checkpoint, as a new run on the same bytes; or all that match a filter
+    Retry {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Return at once, and do not wait for the run. A filter never waits
+        #[arg(long)]
+        detach: bool,
+    },
     /// Start an ended run again, as a new run on the same bytes and inputs
     Replay(Continued),
     /// Continue from a run's checkpoint, as a new run with other vars or source

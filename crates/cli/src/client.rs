@@ -50,7 +50,7 @@ fn unreachable(error: &dyn std::error::Error) -> ApiError {
 
 impl Client {
     pub async fn connect(target: &Target) -> Result<Self, ApiError> {
-        let Some(url) = target.url.as_deref().filter(|url| !url.is_empty()) else {
+        let Some(url) = target.publisher() else {
             let embedded = Embedded::open(target).await?;
             return Ok(Self {
                 base: "http://embedded".parse().expect("a valid URL"),
@@ -59,9 +59,11 @@ impl Client {
             });
         };
         let base = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| {
+        let mut base = base.ok_or_else(|| {
             invalid_setting("BOTFERRY_URL must start with http:// or https://".into())
         })?;
+        // The token is what counts, and errors quote the URL.
+        let _ = base.set_password(None);
         let token = target.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         let token = token.ok_or_else(|| {
             invalid_setting("BOTFERRY_URL is set, and BOTFERRY_TOKEN is not".into())

@@ -93,9 +93,14 @@ pub async fn follow(
                 if embedded.is_some() && on_interrupt == OnInterrupt::Cancel {
                     output.note("cancelling");
                     // A refusal means that it has ended by itself meanwhile.
-                    let _ =
-                        post(client, &["runs", run_id.as_str(), "cancel"], &[], &json!({}), None)
-                            .await;
+                    let _ = post::<RunSummary>(
+                        client,
+                        &["runs", run_id.as_str(), "cancel"],
+                        &[],
+                        &json!({}),
+                        None,
+                    )
+                    .await;
                     std::future::pending::<()>().await;
                 }
             };

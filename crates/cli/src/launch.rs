@@ -12,7 +12,7 @@ use botferry_publisher::{
 };
 use botferry_types::Digest;
 use bytes::Bytes;
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use crate::{
@@ -110,13 +110,13 @@ async fn submit(client: &Client, launch: Launch) -> Result<RunSummary, ApiError>
 }
 
 /// Posts a request. If it names layers that the publisher lacks, uploads those and posts it again.
-pub async fn post(
+pub async fn post<T: DeserializeOwned>(
     client: &Client,
     path: &[&str],
     headers: &[(&str, &str)],
     request: &impl Serialize,
     frozen: Option<&Frozen>,
-) -> Result<RunSummary, ApiError> {
+) -> Result<T, ApiError> {
     let (url, body) = (client.url(path, &[]), serde_json::to_vec(request).expect("plain data"));
     let (body, headers) =
         (Bytes::from(body), [headers, &[("content-type", "application/json")]].concat());

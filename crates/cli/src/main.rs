@@ -3,7 +3,10 @@
 
 mod args;
 mod author;
+mod bulk;
 mod client;
+mod dead_letters;
+mod doctor;
 mod embedded;
 mod fleet;
 mod follow;
@@ -42,6 +45,8 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Release(held) => {
             fleet::brake(&connect().await?, output, "release", held, None).await
         }
+        Command::Dlq(command) => dead_letters::execute(&connect().await?, output, command).await,
+        Command::Doctor => Ok(doctor::execute(output, &target).await),
         Command::Dev { listen } => embedded::dev(output, &target, &listen).await,
     }
 }
@@ -54,7 +59,7 @@ fn main() -> ExitCode {
         }
         error.exit()
     });
-    botferry_server::start_logging("error,botferry=warn");
+    botferry_server::start_logging("error,botferry=warn", botferry_server::LogFormat::Text);
     let output = Output::new(cli.json);
     let runtime = tokio::runtime::Runtime::new().expect("the system gives threads");
     let exit =

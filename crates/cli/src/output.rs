@@ -10,7 +10,8 @@ use serde::Serialize;
 #[derive(Clone, Copy)]
 pub enum Exit {
     Done = 0,
-    RunNotCompleted = 1,
+    /// The run did not complete, part of the work was refused, or a check found a problem.
+    Failed = 1,
     Refused = 2,
     RunPaused = 3,
     Interrupted = 130,
@@ -20,7 +21,7 @@ impl From<Status> for Exit {
     fn from(status: Status) -> Self {
         match status {
             Status::Paused => Self::RunPaused,
-            Status::Failed | Status::Cancelled | Status::TimedOut => Self::RunNotCompleted,
+            Status::Failed | Status::Cancelled | Status::TimedOut => Self::Failed,
             Status::Queued | Status::Running | Status::Completed => Self::Done,
         }
     }

@@ -6,6 +6,7 @@ use botferry_engine::lifecycle::{
     Event, EventKind, OperationStatus, OperationView, PauseView, Quality, RunSummary, Status,
     Stream,
 };
+use botferry_publisher::ApiError;
 use botferry_types::RunId;
 use serde::Deserialize as _;
 use serde_json::Value;
@@ -19,6 +20,17 @@ fn text(value: &Value) -> &str {
 
 fn name(value: impl serde::Serialize) -> String {
     text(&serde_json::to_value(value).unwrap_or_default()).to_owned()
+}
+
+/// The tag of what happened to a run or a dead letter.
+pub fn outcome_name(outcome: impl serde::Serialize) -> String {
+    text(&serde_json::to_value(outcome).unwrap_or_default()["outcome"]).to_owned()
+}
+
+/// The rest of a line that says `refused`.
+pub fn refusal(refusal: &ApiError) -> String {
+    let hint = refusal.hint.as_ref().map(|hint| format!(" ({hint})")).unwrap_or_default();
+    format!(": {refusal}{hint}")
 }
 
 fn took(duration: Duration) -> String {

@@ -7,7 +7,7 @@ use botferry_bundle::Frozen;
 use botferry_engine::lifecycle::RunSummary;
 use botferry_publisher::{
     ApiError,
-    request::{ForkRequest, ResumeRequest},
+    request::{BulkRequest, ForkRequest, ResumeRequest},
 };
 use botferry_types::RunId;
 use bytes::Bytes;
@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    args::{Continued, Followed, ListQuery, Runs},
+    args::{Chosen, Continued, Followed, ListQuery, Runs},
+    bulk,
     client::{Client, unexpected},
     follow::{OnInterrupt, Pages, follow, tended},
     launch::{detach, freeze, post, texts},
@@ -44,9 +45,13 @@ pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<
         Runs::Files { run, path: Some(path), output } => {
             commands.fetch_file(&run, &path, output).await
         }
-        Runs::Cancel { run } => commands.request(&run, "cancel").await,
+        Runs::Cancel(Chosen { run: Some(run), .. }) => commands.request(&run, "cancel").await,
+        Runs::Cancel(chosen) => bulk::execute(client, output, "cancel", chosen.into()).await,
         Runs::Pause { run } => commands.request(&run, "pause").await,
-        Runs::Retry(target) => commands.continue_as(&target, "retry", &json!({}), None).await,
+        Runs::Retry { chosen: Chosen { run: Some(run), .. }, detach } => {
+            commands.continue_as(&Continued { run, detach }, "retry", &json!({}), None).await
+        }
+        Runs::Retry { chosen, .. } => bulk::execute(client, output, "retry", chosen.into()).await,
         Runs::Replay(target) => commands.continue_as(&target, "replay", &json!({}), None).await,
         Runs::Fork { target, vars, source, allowances } => {
             let frozen = source.as_deref().map(freeze).transpose()?;
@@ -60,7 +65,8 @@ pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<
             commands.continue_as(&target, "fork", &request, frozen.as_ref()).await
         }
         Runs::Resume {
-            target,
+            chosen: Chosen { run: Some(run), .. },
+            detach,
             answers,
             node,
             question,
@@ -69,6 +75,7 @@ pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<
             source,
             allowances,
         } => {
+            let target = Continued { run, detach };
             let frozen = source.as_deref().map(freeze).transpose()?;
             let changes_nothing =
                 answers.is_empty() && frozen.is_none() && allowances.budget.is_empty();
@@ -92,6 +99,16 @@ pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<
                 outcome => outcome,
             }
         }
+        Runs::Resume { chosen, force, frozen, .. } => {
+            let request = BulkRequest { force, frozen, ..chosen.into() };
+            bulk::execute(client, output, "resume", request).await
+        }
+    }
+}
+
+impl From<Chosen> for BulkRequest {
+    fn from(Chosen { filter, dry_run, .. }: Chosen) -> Self {
+        Self { filter, dry_run, ..Self::default() }
     }
 }
 
@@ -123,7 +140,8 @@ impl Commands<'_> {
     }
 
     async fn request(&self, run_id: &RunId, verb: &str) -> Result<Exit, ApiError> {
-        post(self.client, &["runs", run_id.as_str(), verb], &[], &json!({}), None).await?;
+        post::<RunSummary>(self.client, &["runs", run_id.as_str(), verb], &[], &json!({}), None)
+            .await?;
         tended(self.client, run_id, self.show(run_id, REQUEST_HOLD)).await
     }
 
