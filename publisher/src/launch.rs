@@ -6,8 +6,9 @@ use botferry_engine::{
 };
 use botferry_lang::{Effect, Plan};
 use botferry_queue_schema::InlineBlob;
+use botferry_server::Span;
 use botferry_store::Written;
-use botferry_types::{Digest, RunId, RunKey, Tenant, Timestamp, error_chain};
+use botferry_types::{Coded as _, Digest, RunId, RunKey, Tenant, Timestamp, error_chain};
 
 use crate::{
     ApiError, Caller, Publisher,
@@ -29,7 +30,8 @@ pub fn new_run_id() -> RunId {
 
 impl Caller {
     pub fn invocation(&self, idempotency: Option<Idempotency>) -> Invocation {
-        Invocation { id: new_run_id(), actor: self.actor.clone(), retry: 0, idempotency }
+        let (actor, traceparent) = (self.actor.clone(), self.traceparent.clone());
+        Invocation { id: new_run_id(), actor, retry: 0, idempotency, traceparent }
     }
 }
 
@@ -132,8 +134,17 @@ impl Publisher {
         inline: Vec<InlineBlob>,
     ) -> Result<Run, ApiError> {
         let _permit = self.permit(admission.version).await?;
-        let run = admission.into_run(Timestamp::now());
-        match self.ledger.create(&run).await {
+        // A descendant stays in its parent's trace, unless its caller brings another.
+        let inherited = admission.parent.and_then(|(run, _)| run.invocation.traceparent.as_deref());
+        let caller = Span::remote(admission.invocation.traceparent.as_deref().or(inherited));
+        let span = caller.child("launch");
+        let mut run = admission.into_run(Timestamp::now());
+        run.invocation.traceparent = span.describe(&run).traceparent();
+        let created = self.ledger.create(&run).await;
+        if let Err(error) = &created {
+            span.fail(error.code());
+        }
+        match created {
             Ok(Written::Applied) => {
                 self.launches.inc();
                 self.outbox.send(&run, inline);
@@ -141,7 +152,12 @@ impl Publisher {
             }
             Ok(Written::Refused) => Err(ApiError::new("run_exists", "the run exists already")),
             Err(error) if error.is_outage() => {
-                tracing::warn!(run = %run.key(), error = error_chain(&error), "launch unconfirmed");
+                tracing::warn!(
+                    run_id = %run.run_id,
+                    tenant = %run.tenant,
+                    error = error_chain(&error),
+                    "launch unconfirmed"
+                );
                 let message =
                     format!("the run store did not say whether it has run {}", run.run_id);
                 Err(ApiError::new("may_have_started", message)

@@ -56,7 +56,13 @@ impl Outbox {
                     outbox.has_confirmed.notify_one();
                 }
                 Err(error) => {
-                    tracing::debug!(run = %dispatch.key, error = error_chain(&error), "not published");
+                    let key = dispatch.key;
+                    tracing::debug!(
+                        run_id = %key.run_id,
+                        tenant = %key.tenant,
+                        error = error_chain(&error),
+                        "not published"
+                    );
                 }
             }
             drop(turn);

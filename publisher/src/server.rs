@@ -8,7 +8,6 @@ use axum::{
     response::IntoResponse as _,
 };
 use botferry_server::Probes;
-use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
 use crate::{ApiError, Publisher, Upkeep};
@@ -21,7 +20,8 @@ impl Publisher {
     ) -> anyhow::Result<(String, impl Future<Output = anyhow::Result<()>> + use<>)> {
         self.is_member.store(true, Ordering::Relaxed);
         let (set_prepared, prepared) = watch::channel(false);
-        let mut metrics = Registry::with_prefix("botferry");
+        let mut metrics = botferry_server::registry();
+        self.setbacks.register(&mut metrics);
         metrics.register("launches", "Runs that this publisher created", self.launches.clone());
         let probes =
             Probes { ledger: self.ledger.clone(), membership: self.membership.clone(), metrics };

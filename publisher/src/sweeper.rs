@@ -31,14 +31,23 @@ impl Publisher {
     }
 
     async fn recover(&self, record: &mut Record, runner: RunnerId) -> Result<(), LedgerError> {
-        tracing::info!(run = %record.run().key(), %runner, "the run's owner is gone");
+        let key = record.run().key();
+        tracing::info!(
+            run_id = %key.run_id,
+            tenant = %key.tenant,
+            %runner,
+            "the run's owner is gone"
+        );
         self.advance(record, &Command::OwnerLost { runner }).await
     }
 
     /// A refusal only means that another writer has seen to the run.
     async fn advance(&self, record: &mut Record, command: &Command) -> Result<(), LedgerError> {
         match self.ledger.apply(record, command).await {
-            Ok(()) => self.outbox.send(record.run(), Vec::new()),
+            Ok(()) => {
+                self.setbacks.count(command, record);
+                self.outbox.send(record.run(), Vec::new());
+            }
             Err(LedgerError::Refused(_)) => {}
             Err(error) => return Err(error),
         }
@@ -98,7 +107,12 @@ impl Sweeper {
         let payments = stream::iter(owing).map(|key| async move {
             let due = this.due.get(&key).copied();
             let next = this.pay(&key, due, fleet).await.unwrap_or_else(|error| {
-                tracing::warn!(run = %key, %error, "what the run owes has to wait");
+                tracing::warn!(
+                    run_id = %key.run_id,
+                    tenant = %key.tenant,
+                    %error,
+                    "what the run owes has to wait"
+                );
                 due
             });
             Some((key, next?))

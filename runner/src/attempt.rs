@@ -24,6 +24,7 @@ use crate::{
     cache::MaterializeError,
     execution::{Execution, Restored, Signals},
     files::Files,
+    observer::Observer,
     reporter::Reporter,
     scratch::Site,
     tool::Tools,
@@ -32,6 +33,12 @@ use crate::{
 /// How long storage may still take once the attempt is interrupted. It ends a wait for an outage,
 /// and lets a healthy store take the results that are in hand.
 const INTERRUPTED_STORAGE_TIME_MAX: Duration = Duration::from_secs(2);
+
+pub struct Claimed {
+    pub record: Record,
+    pub site: Site,
+    pub queue_wait: Duration,
+}
 
 /// Why an attempt ends before its interpreter says so.
 pub enum Abort {
@@ -101,13 +108,13 @@ async fn within_timeout(
 pub async fn execute(
     runner: &Runner,
     tenure: &Tenure,
-    record: Record,
-    site: Site,
+    Claimed { record, site, queue_wait }: Claimed,
     slot: OwnedSemaphorePermit,
     inline: &[InlineBlob],
     interrupt: &CancellationToken,
 ) {
     let (key, dispatch) = (record.run().key(), record.run().dispatch);
+    let mut observer = Observer::begin(runner.metrics.clone(), record.run(), queue_wait);
     let mut reporter = Reporter::new(runner.ledger.clone(), record, tenure.runner.clone());
     let mut environment = runner.environment.clone();
     environment.extend(site.environment());
@@ -118,14 +125,19 @@ pub async fn execute(
         let restoring = restore(runner, &mut reporter, &site, inline, environment);
         let restored = unless_interrupted(interrupt, restoring).await?;
         let signals = Signals { tenure, interrupt, draining: &runner.draining };
-        Execution::new(restored, &mut reporter, &mut tools, signals).run().await
+        Execution::new(restored, &mut reporter, &mut observer, &mut tools, signals).run().await
     };
     let work = within_timeout(times_out_at, interrupt, work);
     let ended = tenure.lapsed.run_until_cancelled(work).await.unwrap_or(Err(Abort::Disowned));
 
     tools.close().await;
     if let Err(error) = site.clear().await {
-        tracing::warn!(run = %key, %error, "cannot remove the attempt's directory yet");
+        tracing::warn!(
+            run_id = %key.run_id,
+            tenant = %key.tenant,
+            %error,
+            "cannot remove the attempt's directory yet"
+        );
         reporter.notice("CLEANUP_FAILED", format!("its removal will be tried again: {error}"));
     }
     // The last report needs no slot, and shares a batch with the next runs' claims.
@@ -135,6 +147,7 @@ pub async fn execute(
         Ok(stop) | Err(Abort::Stop(stop)) if tenure.is_live() => {
             match tenure.lapsed.run_until_cancelled(reporter.commit(Some(stop))).await {
                 Some(Ok(())) => {
+                    observer.end(reporter.run());
                     runner.membership.count(reporter.run().status());
                     return runner.ring(reporter.record()).await;
                 }
@@ -142,17 +155,28 @@ pub async fn execute(
                     Command::HandBack { runner: own_name, dispatch }
                 }
                 Some(Err(error)) => {
-                    tracing::error!(run = %key, error = error_chain(&error), "cannot report");
+                    tracing::error!(
+                        run_id = %key.run_id,
+                        tenant = %key.tenant,
+                        error = error_chain(&error),
+                        "cannot report"
+                    );
                     Command::OwnerLost { runner: own_name }
                 }
             }
         }
         Err(Abort::HostFailed(reason)) if tenure.is_live() => {
-            tracing::error!(run = %key, reason, "this host failed a tool");
+            tracing::error!(
+                run_id = %key.run_id,
+                tenant = %key.tenant,
+                reason,
+                "this host failed a tool"
+            );
             Command::OwnerLost { runner: own_name }
         }
         _ => Command::HandBack { runner: own_name, dispatch },
     };
+    observer.end(reporter.run());
     runner.give_up(&key, command).await;
 }
 

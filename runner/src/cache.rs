@@ -19,7 +19,10 @@ use botferry_workspace::remove_tree;
 use bytes::Bytes;
 use tokio::sync::Mutex;
 
-use crate::scratch::{Site, SiteLock};
+use crate::{
+    metrics::Lookups,
+    scratch::{Site, SiteLock},
+};
 
 /// Counting small entries as this large bounds their number too.
 const ENTRY_BYTES_MIN: u64 = 64 << 10;
@@ -44,11 +47,19 @@ pub struct LayerCache {
     room: AtomicU64,
     /// Attempts that miss the same layer share one download.
     downloads: [Mutex<()>; 16],
+    lookups: Lookups,
 }
 
 impl LayerCache {
-    pub fn new(ledger: Ledger, directory: PathBuf, bytes_max: u64) -> Self {
-        Self { ledger, directory, bytes_max, room: 0.into(), downloads: Default::default() }
+    pub fn new(ledger: Ledger, directory: PathBuf, bytes_max: u64, lookups: Lookups) -> Self {
+        Self {
+            ledger,
+            directory,
+            bytes_max,
+            room: 0.into(),
+            downloads: Default::default(),
+            lookups,
+        }
     }
 
     pub async fn materialize(
@@ -61,13 +72,16 @@ impl LayerCache {
         let (hex, into) = (layer.digest.hex(), Path::new(&site.collection()).join(&layer.name));
         let entry = self.directory.join(format!("{tenant}/{hex}.tar"));
         if unpack_cached(&entry, layer, &into, &site.lock).await? {
+            self.lookups.hits.inc();
             return Ok(());
         }
         let stripe = usize::from_str_radix(&hex[..1], 16).expect("a hex digit");
         let turn = self.downloads[stripe].lock().await;
         if unpack_cached(&entry, layer, &into, &site.lock).await? {
+            self.lookups.hits.inc();
             return Ok(());
         }
+        self.lookups.misses.inc();
         let admit = |stored: Bytes| {
             let (entry, layer) = (entry.clone(), layer.clone());
             off_thread(move || match admit(&stored, &layer, &entry) {

@@ -11,7 +11,10 @@ use botferry_queue_schema::{Address, RunMessage};
 use botferry_types::{RunKey, error_chain};
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::{Runner, attempt, scratch::Site};
+use crate::{
+    Runner,
+    attempt::{self, Claimed},
+};
 
 enum Unclaimed {
     /// A duplicate, a stale message, or one that this runner cannot act on now. If the run stays
@@ -41,15 +44,11 @@ impl Runner {
             return drop(delivery.receipt.ack().await);
         };
         match tenure.lapsed.run_until_cancelled(self.claim(&message, permit)).await {
-            Some(Ok((record, site))) => {
+            Some(Ok(claimed)) => {
                 // If the ack is lost, the message comes again and claims nothing.
                 tokio::spawn(delivery.receipt.ack());
-                self.metrics.attempts.inc();
-                self.metrics.runs_active.inc();
                 let inline = message.body.inline;
-                attempt::execute(&self, &tenure, record, site, slot, &inline, entry.interrupt())
-                    .await;
-                self.metrics.runs_active.dec();
+                attempt::execute(&self, &tenure, claimed, slot, &inline, entry.interrupt()).await;
             }
             Some(Err(Unclaimed::Passed)) => drop(delivery.receipt.ack().await),
             Some(Err(Unclaimed::Damaged(reason))) => {
@@ -65,11 +64,7 @@ impl Runner {
         }
     }
 
-    async fn claim(
-        &self,
-        message: &RunMessage,
-        permit: Permit,
-    ) -> Result<(Record, Site), Unclaimed> {
+    async fn claim(&self, message: &RunMessage, permit: Permit) -> Result<Claimed, Unclaimed> {
         let (Address { key, dispatch }, body) = (&message.address, &message.body);
         let loaded = patiently(|| self.ledger.load(key)).await;
         let mut record = loaded.map_err(|error| Unclaimed::Damaged(error_chain(&error)))?;
@@ -95,16 +90,36 @@ impl Runner {
         }
         self.code.verify_inline(run, &body.inline).map_err(Unclaimed::Damaged)?;
         let site = self.scratch.occupy(run).await.map_err(|error| {
-            tracing::warn!(run = %key, %error, "cannot take the run's directory; it stays queued");
+            tracing::warn!(
+                run_id = %key.run_id,
+                tenant = %key.tenant,
+                %error,
+                "cannot take the run's directory; it stays queued"
+            );
             Unclaimed::Passed
         })?;
+        // A process that was frozen since it got its permit may have been retired meanwhile.
+        if !permit.tenure.is_live() {
+            drop(site.clear().await);
+            return Err(Unclaimed::Passed);
+        }
         let (runner, epoch) = (permit.tenure.runner.clone(), self.membership.identity.epoch);
+        let queued_at = run.updated_at;
         let claim = Command::Claim { dispatch: *dispatch, runner, epoch };
         match self.ledger.apply_patiently(&mut record, &claim).await {
-            Ok(()) => Ok((record, site)),
+            Ok(()) => {
+                // By two hosts' clocks, so it is only ever shown.
+                let queue_wait = record.run().updated_at.since(queued_at);
+                Ok(Claimed { record, site, queue_wait })
+            }
             Err(error) => {
                 if !matches!(error, LedgerError::Refused(_)) {
-                    tracing::error!(run = %key, error = error_chain(&error), "cannot claim the run");
+                    tracing::error!(
+                        run_id = %key.run_id,
+                        tenant = %key.tenant,
+                        error = error_chain(&error),
+                        "cannot claim the run"
+                    );
                 }
                 drop(site.clear().await);
                 Err(Unclaimed::Passed)
@@ -113,7 +128,14 @@ impl Runner {
     }
 
     async fn dead_letter(&self, delivery: Delivery, address: Option<Address>, reason: String) {
-        tracing::warn!(id = ?delivery.message.id, ?reason, "a message goes to the dead-letter queue");
+        let key = address.as_ref().map(|address| &address.key);
+        tracing::warn!(
+            run_id = key.map(|key| display(&key.run_id)),
+            tenant = key.map(|key| display(&key.tenant)),
+            id = ?delivery.message.id,
+            ?reason,
+            "a message goes to the dead-letter queue"
+        );
         self.metrics.dead_letters.inc();
         // If this fails, the message comes again.
         if delivery.receipt.dead_letter(&reason).await.is_ok()
@@ -128,13 +150,19 @@ impl Runner {
         let commit = async {
             let mut record = patiently(|| self.ledger.load(key)).await?;
             self.ledger.apply_patiently(&mut record, &command).await?;
+            self.metrics.setbacks.count(&command, &record);
             self.ring(&record).await;
             Ok::<_, LedgerError>(())
         };
         match commit.await {
             Ok(()) | Err(LedgerError::Refused(_) | LedgerError::NoSuchRun(_)) => {}
             Err(error) => {
-                tracing::error!(run = %key, error = error_chain(&error), "cannot release")
+                tracing::error!(
+                    run_id = %key.run_id,
+                    tenant = %key.tenant,
+                    error = error_chain(&error),
+                    "cannot release"
+                )
             }
         }
     }

@@ -10,6 +10,8 @@ use botferry_queue_schema::InlineBlob;
 use botferry_types::{Digest, Tenant, error_chain};
 use quick_cache::{Weighter, sync::Cache};
 
+use crate::metrics::Lookups;
+
 /// Counted in encoded bytes.
 const CACHE_BYTES_MAX: u64 = 64 << 20;
 
@@ -31,6 +33,7 @@ impl<K> Weighter<K, Arc<Code>> for ByBytes {
 pub struct CodeCache {
     ledger: Ledger,
     cache: Cache<(Tenant, Digest, Digest), Arc<Code>, ByBytes>,
+    lookups: Lookups,
 }
 
 fn key(run: &Run) -> (Tenant, Digest, Digest) {
@@ -43,8 +46,8 @@ fn content(blob: &InlineBlob) -> Result<Vec<u8>, String> {
 }
 
 impl CodeCache {
-    pub fn new(ledger: Ledger) -> Self {
-        Self { ledger, cache: Cache::with_weighter(256, CACHE_BYTES_MAX, ByBytes) }
+    pub fn new(ledger: Ledger, lookups: Lookups) -> Self {
+        Self { ledger, cache: Cache::with_weighter(256, CACHE_BYTES_MAX, ByBytes), lookups }
     }
 
     /// Says what is wrong with a message's blobs. Known code needs none of them.
@@ -65,12 +68,16 @@ impl CodeCache {
             Some(Ok(content)) => Ok(content),
             _ => self.ledger.content(&run.tenant, &digest).await,
         };
+        let mut counter = &self.lookups.hits;
         let load = async {
+            counter = &self.lookups.misses;
             let (snapshot, plan) = tokio::try_join!(read(run.code.snapshot), read(run.code.plan))?;
             let bytes = snapshot.len() + plan.len();
             let (snapshot, plan) = botferry_ledger::parse_code(&snapshot, &plan)?;
             Ok(Arc::new(Code { snapshot, plan: plan.into(), bytes }))
         };
-        self.cache.get_or_insert_async(&key(run), load).await
+        let code = self.cache.get_or_insert_async(&key(run), load).await;
+        counter.inc();
+        code
     }
 }

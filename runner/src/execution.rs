@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     attempt::{Abort, unless_interrupted},
     files::Files,
+    observer::Observer,
     reporter::Reporter,
     tool::{ToolNews, Tools},
 };
@@ -43,6 +44,7 @@ pub struct Signals<'a> {
 pub struct Execution<'a> {
     state: Restored,
     reporter: &'a mut Reporter,
+    observer: &'a mut Observer,
     tools: &'a mut Tools,
     signals: Signals<'a>,
     unstarted: Vec<ToolCall>,
@@ -55,6 +57,7 @@ impl<'a> Execution<'a> {
     pub fn new(
         state: Restored,
         reporter: &'a mut Reporter,
+        observer: &'a mut Observer,
         tools: &'a mut Tools,
         signals: Signals<'a>,
     ) -> Self {
@@ -64,6 +67,7 @@ impl<'a> Execution<'a> {
             has_results: false,
             state,
             reporter,
+            observer,
             tools,
             signals,
         }
@@ -103,7 +107,8 @@ impl<'a> Execution<'a> {
     fn advance(&mut self) -> Standing {
         let (effects, standing) = self.state.machine.advance(self.reporter.clock());
         let mut withdrew_any = false;
-        for effect in effects {
+        for mut effect in effects {
+            self.observer.see(&mut effect);
             match self.reporter.note(effect) {
                 Some(Effect::StartTool(call)) => self.unstarted.push(call),
                 Some(Effect::StopTool(ticket)) => {

@@ -12,6 +12,8 @@ mod execution;
 mod files;
 mod intake;
 mod logs;
+mod metrics;
+mod observer;
 mod reporter;
 mod scratch;
 mod tool;
@@ -24,7 +26,6 @@ use botferry_engine::fleet::Role;
 use botferry_ledger::{Ledger, Membership};
 use botferry_types::PoolName;
 use botferry_warden::{Policy, Wardens};
-use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use environment::ToolSettings;
@@ -52,13 +53,6 @@ impl Options {
     pub const CACHE_BYTES_DEFAULT: u64 = 1 << 30;
 }
 
-#[derive(Clone, Default)]
-pub struct Metrics {
-    pub attempts: Counter,
-    pub dead_letters: Counter,
-    pub runs_active: Gauge,
-}
-
 pub struct Runner {
     ledger: Ledger,
     pool: PoolName,
@@ -75,7 +69,7 @@ pub struct Runner {
     draining: CancellationToken,
     /// Stops the tools of every run.
     interrupt: CancellationToken,
-    pub metrics: Metrics,
+    metrics: Arc<metrics::Metrics>,
 }
 
 impl Runner {
@@ -86,6 +80,7 @@ impl Runner {
         policy.hidden.push(scratch.root().into());
         policy.readable.extend(tools.tools_read.iter().cloned());
         policy.writable.extend(tools.tools_write.iter().cloned());
+        let metrics = Arc::new(metrics::Metrics::default());
         Ok(Arc::new(Self {
             membership: Membership::new(
                 ledger.clone(),
@@ -96,18 +91,19 @@ impl Runner {
             pool: options.pool,
             slots: options.slots,
             drain_time: options.drain_time,
-            code: code::CodeCache::new(ledger.clone()),
+            code: code::CodeCache::new(ledger.clone(), metrics.lookups("code")),
             layers: cache::LayerCache::new(
                 ledger.clone(),
                 scratch.cache(),
                 options.cache_bytes_max,
+                metrics.lookups("layer"),
             ),
             environment: tools.inherited_environment(),
             wardens: Wardens::new(policy).context("BOTFERRY_TOOLS_READ or BOTFERRY_TOOLS_WRITE")?,
             active: watcher::Active::default(),
             draining: CancellationToken::new(),
             interrupt: CancellationToken::new(),
-            metrics: Metrics::default(),
+            metrics,
             scratch,
             ledger,
         }))

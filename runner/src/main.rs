@@ -5,11 +5,10 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{Context as _, ensure};
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
 use botferry_runner::{Options, Runner, ToolSettings};
-use botferry_server::{Probes, Services};
+use botferry_server::{LogSettings, Probes, Services};
 use botferry_types::PoolName;
 use botferry_warden::{Policy, Reach};
 use clap::Parser;
-use prometheus_client::registry::Registry;
 use tokio_util::sync::CancellationToken;
 
 /// Claims runs from Botferry's queue, and executes them in private scratch.
@@ -18,6 +17,8 @@ use tokio_util::sync::CancellationToken;
 struct Settings {
     #[command(flatten)]
     services: Services,
+    #[command(flatten)]
+    log: LogSettings,
     /// host:port of the probes and metrics. Without it, the runner listens nowhere
     #[arg(long, env = "BOTFERRY_LISTEN", value_name = "BOTFERRY_LISTEN")]
     listen: Option<String>,
@@ -99,12 +100,8 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
     let ledger = settings.services.open().await?;
     let runner = Runner::new(ledger.clone(), options(&settings)?)?;
     if let Some(listen) = &settings.listen {
-        let (mut metrics, own) = (Registry::with_prefix("botferry"), runner.metrics.clone());
-        metrics.register("attempts", "Attempts that this runner began", own.attempts);
-        metrics.register("dead_letters", "Damaged messages that it met", own.dead_letters);
-        metrics.register("runs_active", "Runs that it is executing", own.runs_active);
-        let probes =
-            Probes { ledger: ledger.clone(), membership: runner.membership.clone(), metrics };
+        let (membership, metrics) = (runner.membership.clone(), runner.metrics());
+        let probes = Probes { ledger: ledger.clone(), membership, metrics };
         // The probes answer throughout the drain.
         let never = CancellationToken::new();
         tokio::spawn(botferry_server::serve(listen, probes.router(), never).await?.1);
@@ -118,5 +115,6 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
 
 fn main() -> ExitCode {
     botferry_warden::serve_if_warden();
-    botferry_server::run(serve(Settings::parse()))
+    let settings = Settings::parse();
+    botferry_server::run(env!("CARGO_BIN_NAME"), settings.log, serve(settings))
 }

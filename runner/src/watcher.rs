@@ -100,7 +100,11 @@ impl Runner {
             // Nearly always it has just ended. Read after its attempt left, the record is final.
             let mut record = self.ledger.load(&key).await?;
             if record.run().owner() == Some(runner) && !self.active.has_run(&key) {
-                tracing::warn!(run = %key, "releasing a run that nothing here is executing");
+                tracing::warn!(
+                    run_id = %key.run_id,
+                    tenant = %key.tenant,
+                    "releasing a run that nothing here is executing"
+                );
                 self.ledger
                     .apply(&mut record, &Command::OwnerLost { runner: runner.clone() })
                     .await?;

@@ -18,11 +18,17 @@ pub struct Record {
     run: Run,
     /// Whether this process has seen the children's rows brought up to this revision.
     projected: bool,
+    is_own_write: bool,
 }
 
 impl Record {
     pub fn run(&self) -> &Run {
         &self.run
+    }
+
+    /// Whether this revision was written through this record, and not read.
+    pub fn is_own_write(&self) -> bool {
+        self.is_own_write
     }
 
     pub fn into_run(self) -> Run {
@@ -39,7 +45,8 @@ impl Ledger {
     pub async fn load(&self, key: &RunKey) -> Result<Record, LedgerError> {
         let stored = self.runs.get(key).await?.filter(|_| key.run_id.is_root());
         let stored = stored.ok_or_else(|| LedgerError::NoSuchRun(key.run_id.clone()))?;
-        Ok(Record { run: row::to_run(&stored, self.window.max)?, projected: false })
+        let run = row::to_run(&stored, self.window.max)?;
+        Ok(Record { run, projected: false, is_own_write: false })
     }
 
     pub async fn load_by_idempotency_key(
@@ -61,6 +68,7 @@ impl Ledger {
             self.move_full_tail_to_a_segment(&record.run, &mut next).await?;
             if self.runs.replace(row::of_run(&next)).await? == Written::Applied {
                 let before = std::mem::replace(&mut record.run, next);
+                record.is_own_write = true;
                 record.projected = self.follow_up(&before, &record.run).await;
                 break;
             }
@@ -96,7 +104,12 @@ impl Ledger {
         };
         let projected = self.project(run, changed).await;
         if let Err(error) = &projected {
-            tracing::warn!(run = %run.key(), error = error_chain(error), "child records will lag");
+            tracing::warn!(
+                run_id = %run.run_id,
+                tenant = %run.tenant,
+                error = error_chain(error),
+                "child records will lag"
+            );
         }
         if run.status().is_settled() {
             self.broker.announce(run.key().to_string());

@@ -1,6 +1,6 @@
 //! How a server starts, listens and stops.
 
-use std::{io::IsTerminal as _, process::ExitCode};
+use std::process::ExitCode;
 
 use anyhow::Context as _;
 use axum::{Router, serve::ListenerExt as _};
@@ -9,35 +9,28 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
-/// Logs go to stderr. `BOTFERRY_LOG` takes a filter such as `botferry=debug`.
-pub fn start_logging(default_filter: &str) {
-    let filter = EnvFilter::try_from_env("BOTFERRY_LOG").unwrap_or_else(|_| default_filter.into());
-    let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(colour)
-        .with_target(false)
-        .init();
-}
+use crate::{LogFormat, LogSettings, start_logging, traces::Exporter};
 
 /// The body of a server's `main`.
-pub fn run(server: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
-    start_logging("error,lapin=off,botferry=info");
-    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+pub fn run(
+    program: &'static str,
+    LogSettings { log_format }: LogSettings,
+    server: impl Future<Output = anyhow::Result<()>>,
+) -> ExitCode {
+    start_logging("error,lapin=off,botferry=info", log_format);
+    let outcome = Exporter::start(program).and_then(|_flushed_when_dropped| {
+        let runtime = tokio::runtime::Runtime::new()?;
         let outcome = runtime.block_on(server);
         runtime.shutdown_background();
         outcome
     });
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::from(2)
-        }
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    match log_format {
+        LogFormat::Text => eprintln!("error: {error:#}"),
+        LogFormat::Json => tracing::error!("{error:#}"),
     }
+    ExitCode::from(2)
 }
 
 /// Cancelled by the first SIGTERM or SIGINT.

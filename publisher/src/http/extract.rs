@@ -7,6 +7,7 @@ use axum::{
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::{header::AUTHORIZATION, request::Parts},
 };
+use botferry_server::Span;
 use botferry_types::{Digest, RunKey, Tenant, error_chain};
 use bytes::Bytes;
 use http_body_util::BodyExt as _;
@@ -35,7 +36,9 @@ impl FromRequestParts<Arc<Publisher>> for Caller {
         match token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
             // Digests are compared, so the time that it takes says nothing about the token.
             Some((_, token)) if Digest::of(token.trim()) == state.admin_token => {
-                Ok(Self { tenant: Tenant::default(), actor: "admin".into() })
+                let header = parts.headers.get("traceparent").and_then(|value| value.to_str().ok());
+                let traceparent = Span::remote(header).traceparent();
+                Ok(Self { tenant: Tenant::default(), actor: "admin".into(), traceparent })
             }
             given => {
                 let message = if given.is_some() { "the token is not valid" } else { "no token" };

@@ -104,7 +104,12 @@ pub async fn show(
     let found = publisher.find_when(&key, wait, POLL_INTERVAL, |_| false).await?;
     // The reply names the retry, so the caller must be able to ask for it at once.
     if let Err(error) = publisher.start_owed_retry(&found.root).await {
-        tracing::warn!(run = %key, %error, "the run's retry has to wait");
+        tracing::warn!(
+            run_id = %key.run_id,
+            tenant = %key.tenant,
+            %error,
+            "the run's retry has to wait"
+        );
     }
     let mut run = publisher.ledger.detail(&found).await?;
     publisher.explain(&key.tenant, &mut run.summary).await?;

@@ -161,8 +161,7 @@ impl Run {
             return true;
         }
         let Some(loss) = self.losses.iter().position(|lost| lost == runner) else { return false };
-        let parked_by_losses = self.losses.len() >= LOSSES_MAX
-            && matches!(&self.state, State::Paused(pause) if pause.reason.code == PARKED);
+        let parked_by_losses = self.losses.len() >= LOSSES_MAX && self.is_parked();
         self.losses.remove(loss);
         if parked_by_losses {
             self.enqueue(note);
@@ -230,6 +229,10 @@ impl Run {
         self.state = State::Queued;
         self.dispatch += 1;
         self.record(EventKind::RunQueued { note: Some(note) });
+    }
+
+    pub fn is_parked(&self) -> bool {
+        matches!(&self.state, State::Paused(pause) if pause.reason.code == PARKED)
     }
 
     fn park(&mut self, message: String) {

@@ -37,6 +37,7 @@ pub fn admission<'a>() -> Admission<'a> {
             actor: "me".into(),
             retry: 0,
             idempotency: None,
+            traceparent: None,
         },
         key,
         version: 1,
