@@ -43,10 +43,10 @@ spec:
       metadata:
         serverAddress: {{ required "autoscaling needs keda.prometheusUrl" $keda.prometheusUrl | quote }}
         # Every publisher reports the whole fleet, and an idle pool has no series. Without a
-        # publisher there is no answer, which KEDA must not take for an idle pool.
+        # publisher that reaches the run store there is no answer, and KEDA leaves the pool alone.
         query: >-
           sum(max by (state) (botferry_runs{ {{- $publishers }},pool={{ quote .pool }},state=~"queued|running"}))
-          or 0 * max(up{ {{- $publishers -}} } == 1)
+          or 0 * max(botferry_fleet_mark{ {{- $publishers -}} })
         ignoreNullValues: "false"
         threshold: "{{ int64 .settings.slots }}"
         {{- with $keda.authModes }}
