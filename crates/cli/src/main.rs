@@ -26,6 +26,10 @@ use crate::{
     output::{Exit, Output},
 };
 
+/// Compiling makes many small allocations, on which the system's allocator slows as a bot grows.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
     let Cli { command, target, .. } = cli;
     let connect = || Client::connect(&target);
