@@ -3,6 +3,8 @@
 FROM rust:1.95-trixie AS build
 WORKDIR /source
 COPY . .
+# The name in `botferry rollout status`, such as the commit. Default: the version.
+ARG BOTFERRY_BUILD
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/source/target \
     cargo build --locked --release -p botferry -p botferry-publisher -p botferry-runner \

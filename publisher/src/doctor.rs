@@ -172,7 +172,8 @@ async fn broker(Ledger { broker, window, .. }: &Ledger) -> anyhow::Result<Vec<Ch
 }
 
 async fn fleet(ledger: &Ledger, is_cluster: bool) -> anyhow::Result<Vec<Check>> {
-    let (census, backlog) = tokio::try_join!(ledger.census(Leases::Live), ledger.backlog())?;
+    let (census, backlog, owners) =
+        tokio::try_join!(ledger.census(Leases::Live), ledger.backlog(), ledger.owners())?;
     let holds = census.fleet.holds.iter().map(|hold| {
         Check::problem(
             "holds",
@@ -188,7 +189,7 @@ async fn fleet(ledger: &Ledger, is_cluster: bool) -> anyhow::Result<Vec<Check>> 
     if let Err(refusal) = census.fleet.check_window(ledger.window) {
         problems.push(Check::problem("fleet", &refusal, refusal.hint().unwrap_or_default()));
     }
-    let status = census.status(backlog);
+    let status = census.status(backlog, &owners);
     problems.extend(status.alert.map(|alert| Check::problem("fleet", alert, status.next_step)));
     for queue in status.queued {
         let obstacle = census.obstacle(&queue.pool, queue.version);

@@ -51,14 +51,17 @@ impl Publisher {
     }
 
     pub(crate) async fn rollout_status(&self) -> Result<RolloutStatus, LedgerError> {
-        let (census, backlog) =
-            tokio::try_join!(self.ledger.census(Leases::All), self.ledger.backlog())?;
-        Ok(census.status(backlog))
+        let (census, backlog, owners) = tokio::try_join!(
+            self.ledger.census(Leases::All),
+            self.ledger.backlog(),
+            self.ledger.owners()
+        )?;
+        Ok(census.status(backlog, &owners))
     }
 
     pub(crate) async fn promote(&self, epoch: u64) -> Result<(), ApiError> {
-        let backlog = self.ledger.backlog().await?;
-        let revision = self.change_fleet(|census| census.promote(epoch, &backlog)).await?;
+        let (backlog, owners) = tokio::try_join!(self.ledger.backlog(), self.ledger.owners())?;
+        let revision = self.change_fleet(|census| census.promote(epoch, &backlog, &owners)).await?;
         // Those above the mark too, since they stamp it on messages.
         self.await_acknowledgments(revision, |_| true).await
     }

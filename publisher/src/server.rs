@@ -1,6 +1,9 @@
 //! A publisher as a long-lived server: its API, its probes and its upkeep.
 
-use std::sync::{Arc, atomic::Ordering};
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use axum::{
     extract::Request,
@@ -11,6 +14,9 @@ use botferry_server::Probes;
 use tokio::sync::watch;
 
 use crate::{ApiError, Publisher, Upkeep};
+
+/// How long a silent broker can delay readiness at the start.
+const FIRST_PING_TIME_MAX: Duration = Duration::from_secs(3);
 
 impl Publisher {
     /// Binds now, and gives the URL and a future that serves until the publisher is stopped.
@@ -43,7 +49,6 @@ impl Publisher {
             let work = async {
                 botferry_server::prepare(&self.ledger).await?;
                 set_prepared.send_replace(true);
-                self.membership.set_ready(true);
                 tokio::select! {
                     never = self.membership.keep(drop) => never,
                     never = self.work_until_retired() => never,
@@ -55,10 +60,20 @@ impl Publisher {
         }))
     }
 
+    /// Readiness does not need the broker, and `rollout promote` does. A ping goes first, so that
+    /// with a healthy broker the two come together.
+    async fn become_ready<Never>(&self) -> Never {
+        let _ = tokio::time::timeout(FIRST_PING_TIME_MAX, self.membership.ping_broker()).await;
+        self.membership.set_ready(true);
+        self.membership.reach_broker().await;
+        std::future::pending().await
+    }
+
     /// A retired publisher still answers questions, and leaves the upkeep to its successors.
     async fn work_until_retired<Never>(self: &Arc<Self>) -> Never {
         tokio::select! {
             () = Upkeep::new(self.clone()).run() => {}
+            never = self.become_ready() => never,
             () = self.membership.retired() => {}
             () = self.stopping.cancelled() => self.membership.set_leaving(),
         }

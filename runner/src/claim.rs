@@ -2,7 +2,7 @@
 //!
 //! The message only points at a run. What executes is what the run's record says.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use botferry_broker::Delivery;
 use botferry_engine::lifecycle::{Command, State};
@@ -21,6 +21,8 @@ enum Unclaimed {
     /// queued, the relay sends another.
     Passed,
     Damaged(String),
+    /// No run could start here, so another runner must have the message.
+    ScratchUnusable(io::Error),
 }
 
 impl Runner {
@@ -51,6 +53,13 @@ impl Runner {
                 attempt::execute(&self, &tenure, claimed, slot, &inline, entry.interrupt()).await;
             }
             Some(Err(Unclaimed::Passed)) => drop(delivery.receipt.ack().await),
+            Some(Err(Unclaimed::ScratchUnusable(error))) => {
+                tracing::error!(%error, "BOTFERRY_SCRATCH is unusable; no run is taken until it works");
+                // Or the message, if it came back here, would pass for a duplicate.
+                drop(entry);
+                self.is_scratch_unusable.send_replace(true);
+                drop(delivery.receipt.requeue().await);
+            }
             Some(Err(Unclaimed::Damaged(reason))) => {
                 drop(entry);
                 self.dead_letter(delivery, Some(message.address), reason).await;
@@ -89,15 +98,20 @@ impl Runner {
             return Err(Unclaimed::Passed);
         }
         self.code.verify_inline(run, &body.inline).map_err(Unclaimed::Damaged)?;
-        let site = self.scratch.occupy(run).await.map_err(|error| {
-            tracing::warn!(
-                run_id = %key.run_id,
-                tenant = %key.tenant,
-                %error,
-                "cannot take the run's directory; it stays queued"
-            );
-            Unclaimed::Passed
-        })?;
+        let site = match self.scratch.occupy(run).await {
+            Ok(site) => site,
+            Err(error) => {
+                // A fault of this run's directory alone must not keep the other runs out.
+                self.probe_scratch().await.map_err(Unclaimed::ScratchUnusable)?;
+                tracing::warn!(
+                    run_id = %key.run_id,
+                    tenant = %key.tenant,
+                    %error,
+                    "cannot take the run's directory; it stays queued"
+                );
+                return Err(Unclaimed::Passed);
+            }
+        };
         // A process that was frozen since it got its permit may have been retired meanwhile.
         if !permit.tenure.is_live() {
             drop(site.clear().await);

@@ -1,10 +1,17 @@
-//! Takes messages while there is a lease and a free slot.
+//! Takes messages while there is a lease, a usable scratch directory and a free slot.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::DirBuilderExt as _,
+    sync::Arc,
+    time::Duration,
+};
 
 use botferry_broker::{BrokerError, Subscription};
 use botferry_engine::fleet::Fleet;
-use botferry_ledger::{LedgerError, patiently};
+use botferry_ledger::{LedgerError, off_thread, patiently};
 use botferry_queue_schema::queue_name;
 use botferry_types::error_chain;
 use tokio::{
@@ -20,6 +27,7 @@ const HOLD_TIME_MAX: Duration = Duration::from_millis(300);
 /// More would only wait in this process.
 const PREFETCH_MAX: u16 = 64;
 const RESUBSCRIBE_PAUSE: Duration = Duration::from_millis(200);
+const SCRATCH_PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Runner {
     pub(crate) async fn take_runs<Never>(self: &Arc<Self>, attempts: &TaskTracker) -> Never {
@@ -28,7 +36,15 @@ impl Runner {
         let queues: Vec<String> = versions.map(|version| queue_name(&self.pool, version)).collect();
         let prefetch = self.slots.min(PREFETCH_MAX);
         let may_take = |fleet: &Fleet| self.may_take_runs(fleet);
+        let mut is_scratch_unusable = self.is_scratch_unusable.subscribe();
+        membership.reach_broker().await;
         loop {
+            if self.is_scratch_unusable.send_replace(false) {
+                membership.set_ready(false);
+                while self.probe_scratch().await.is_err() {
+                    tokio::time::sleep(SCRATCH_PROBE_INTERVAL).await;
+                }
+            }
             // A hold is the operator's choice, and must not stall a rollout by failing the probe.
             let permit = membership.permit_when(|_| true).await;
             membership.set_ready(permit.fleet.hold_on_process(&membership.identity).is_some());
@@ -46,6 +62,7 @@ impl Runner {
             tokio::select! {
                 () = tenure.lapsed.cancelled() => {}
                 _ = membership.permit_when(|fleet| !may_take(fleet)) => {}
+                _ = async { is_scratch_unusable.wait_for(|is| *is).await.is_ok() } => {}
                 Err(error) = consume => {
                     tracing::warn!(error = error_chain(&error), "the subscription has ended");
                     membership.set_ready(false);
@@ -53,6 +70,17 @@ impl Runner {
                 }
             }
         }
+    }
+
+    /// Makes a directory as an attempt would, with a name that is cleared like an attempt's.
+    pub(crate) async fn probe_scratch(&self) -> io::Result<()> {
+        let path = self.scratch.root().join(format!("runs/probe.{}", uuid::Uuid::now_v7()));
+        off_thread(move || {
+            DirBuilder::new().mode(0o700).recursive(true).create(&path)?;
+            drop(fs::remove_dir(path));
+            Ok(())
+        })
+        .await
     }
 
     pub(crate) fn may_take_runs(&self, fleet: &Fleet) -> bool {

@@ -26,6 +26,7 @@ use botferry_engine::fleet::Role;
 use botferry_ledger::{Ledger, Membership};
 use botferry_types::PoolName;
 use botferry_warden::{Policy, Wardens};
+use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use environment::ToolSettings;
@@ -60,6 +61,8 @@ pub struct Runner {
     drain_time: Duration,
     pub membership: Arc<Membership>,
     scratch: scratch::Scratch,
+    /// Set by a claim that finds it so, and cleared by the intake.
+    is_scratch_unusable: watch::Sender<bool>,
     code: code::CodeCache,
     layers: cache::LayerCache,
     environment: BTreeMap<String, String>,
@@ -101,6 +104,7 @@ impl Runner {
             environment: tools.inherited_environment(),
             wardens: Wardens::new(policy).context("BOTFERRY_TOOLS_READ or BOTFERRY_TOOLS_WRITE")?,
             active: watcher::Active::default(),
+            is_scratch_unusable: watch::Sender::new(false),
             draining: CancellationToken::new(),
             interrupt: CancellationToken::new(),
             metrics,

@@ -5,7 +5,7 @@ use std::fs;
 use botferry_tests::assert_mentions;
 use serde_json::{Value, json};
 
-use crate::manifests::{Manifests, container, example, helm, items, named, selects};
+use crate::manifests::{Manifests, container, example, helm, items, named, selects, text};
 use crate::tools::shipped;
 
 fn setting<'a>(pod: &'a Value, name: &str) -> Option<&'a Value> {
@@ -138,5 +138,30 @@ fn wrong_values_are_refused_by_name() {
         (json!({"runner": scaling, "monitoring": {"monitor": "PodMonitor"}}), "keda.prometheusUrl"),
     ] {
         assert_mentions(helm(&["template", "botferry"], &[values]).unwrap_err(), &[cause]);
+    }
+}
+
+#[test]
+fn the_ingress_publishes_only_what_needs_a_token() {
+    let chart = Manifests::of(example("production.values.yaml"));
+    let paths = items(&chart.spec("Ingress", "botferry")["rules"][0]["http"]["paths"]);
+    assert_eq!(Vec::from_iter(paths.iter().map(|path| text(&path["path"]))), ["/api"]);
+}
+
+#[test]
+fn the_runbooks_upgrade_and_rollback_change_every_image() {
+    let runbook = fs::read_to_string(shipped("../docs/runbook.md")).unwrap().replace("\\\n", "");
+    let commands = Vec::from_iter(runbook.lines().filter(|line| line.starts_with("helm upgrade")));
+    assert_eq!(commands.len(), 2);
+    for command in commands {
+        let command = command.replace("NAME", "builds").replace("NEW", "123").replace("OLD", "123");
+        let settings = command.split_whitespace().skip_while(|word| !word.starts_with("--set"));
+        let arguments = Vec::from_iter(["template", "botferry"].into_iter().chain(settings));
+        let rendered = helm(&arguments, &[example("production.values.yaml")]).unwrap();
+        let chart = Manifests(serde_saphyr::from_multiple(&rendered).unwrap());
+        for deployment in chart.all("Deployment") {
+            let image = text(&container(&deployment["spec"]["template"])["image"]);
+            assert!(image.ends_with(":123"), "{image}");
+        }
     }
 }

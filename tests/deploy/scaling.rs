@@ -85,6 +85,11 @@ async fn a_pool_scales_on_its_queued_and_running_runs_and_down_to_zero() {
     prometheus.comes_to(busy, &["3"]).await;
     prometheus.comes_to(idle, &["0"]).await;
 
+    // The running run, and one for the held queue.
+    let hold = json!({"pool": "default"});
+    publishers[0].api().post("/api/rollout/hold", &hold).await.unwrap().success().unwrap();
+    prometheus.comes_to(busy, &["2"]).await;
+
     drop(publishers);
     prometheus.comes_to(busy, &[]).await;
 }

@@ -12,12 +12,17 @@ use crate::chart;
 /// Series, each with its values, one a minute.
 type Input = &'static [(&'static str, &'static str)];
 
-/// An alert, what makes it fire after 30 minutes, and something similar that must not.
-const CASES: [(&str, Input, Input); 9] = [
+/// An alert, what makes it fire when it is evaluated, and something similar that must not.
+const CASES: [(&str, Input, Input); 11] = [
     (
         "BotferryFleetBelowMark",
         &[("botferry_fleet_below_mark", "0+0x26 1 1 1 1")],
         &[("botferry_fleet_below_mark", "0+0x29 1")],
+    ),
+    (
+        "BotferryProcessesRetired",
+        &[("botferry_fleet_retired_processes", "0+0x10 2+0x20")],
+        &[("botferry_fleet_retired_processes", "0+0x20 2+0x10")],
     ),
     (
         "BotferryNoPublisher",
@@ -59,6 +64,11 @@ const CASES: [(&str, Input, Input); 9] = [
             (r#"botferry_runs{pool="small",state="queued"}"#, "0+1x30"),
             (r#"botferry_runs{pool="small",state="running"}"#, "0+20x30"),
         ],
+    ),
+    (
+        "BotferryHoldForgotten",
+        &[("botferry_holds", "0+0x30 1+0x270")],
+        &[("botferry_holds", "1+0x200 0 1+0x100")],
     ),
     (
         "BotferryDeadLetters",
@@ -105,7 +115,7 @@ async fn the_rules_are_valid_and_each_points_into_the_runbook() {
 async fn each_alert_fires_when_it_should_and_is_quiet_otherwise() {
     let names = Vec::from_iter(rules().into_iter().map(|rule| rule["alert"].clone()));
     assert_eq!(names, CASES.map(|(alert, ..)| alert));
-    let case = |name: String, input: Input, firing: Value| {
+    let case = |name: String, eval_time: &str, input: Input, firing: Value| {
         let input =
             input.iter().map(|(series, values)| json!({"series": series, "values": values}));
         json!({
@@ -114,16 +124,17 @@ async fn each_alert_fires_when_it_should_and_is_quiet_otherwise() {
             "input_series": Vec::from_iter(input),
             "promql_expr_test": [{
                 "expr": r#"count by (alertname) (ALERTS{alertstate="firing"})"#,
-                "eval_time": "30m",
+                "eval_time": eval_time,
                 "exp_samples": firing,
             }],
         })
     };
     let tests = CASES.into_iter().flat_map(|(alert, firing, quiet)| {
+        let eval_time = if alert == "BotferryHoldForgotten" { "5h" } else { "30m" };
         let once = json!([{"labels": format!("{{alertname={alert:?}}}"), "value": 1}]);
         [
-            case(format!("{alert} fires"), firing, once),
-            case(format!("no {alert}"), quiet, json!([])),
+            case(format!("{alert} fires"), eval_time, firing, once),
+            case(format!("no {alert}"), eval_time, quiet, json!([])),
         ]
     });
     let tests = json!({"rule_files": [chart("files/alerts.yaml")], "tests": Vec::from_iter(tests)});

@@ -172,6 +172,7 @@ async fn a_retired_publisher_still_reports_the_fleet() {
     stop(&mut newer).await;
     let ready = r#"botferry_ready{role="publisher"}"#;
     comes_to(&retired, &[("botferry_fleet_below_mark", 1), (ready, 0), (QUEUED, 1)]).await;
+    comes_to(&retired, &[("botferry_fleet_retired_processes", 1)]).await;
 }
 
 #[tokio::test]

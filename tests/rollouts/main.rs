@@ -7,6 +7,7 @@ mod backup;
 mod holds;
 mod load;
 mod promote;
+mod readiness;
 mod release;
 mod snag;
 #[expect(dead_code, reason = "the fault tests use the rest")]

@@ -221,6 +221,7 @@ async fn promote_refuses_to_strand_anything_and_ignores_an_idle_pool() {
 #[tokio::test]
 async fn messages_carry_the_mark_and_not_their_publishers_epoch() {
     let mut stage = Stage::new().await;
+    let _promoted = Release { epoch: 5, ..SECOND }.publisher(&stage).await;
     let canary = Release { epoch: 7, ..SECOND }.publisher(&stage).await;
     stop(stage.switch_to(canary)).await;
     stage.bot("any", &chain(&[("any", "true")]));

@@ -87,3 +87,22 @@ async fn a_run_waits_for_a_version_at_no_cost_and_blocks_nothing() {
     assert_eq!(stage.witness.calls().len(), 4);
     assert!(Queues::of(&stage.cluster).await.take_now(Queues::DEAD).await.is_none());
 }
+
+#[tokio::test]
+async fn promote_needs_a_reader_for_a_running_run() {
+    let mut stage = Stage::new().await;
+    let publisher = Release { epoch: 2, ..BOTH }.publisher(&stage).await;
+    stop(stage.switch_to(publisher)).await;
+    stage.order("rollout finalize").await;
+    let _owner = BOTH.runner(&stage).await;
+    let run_id = stage.launch_chain(&[("busy", "ask busy")]).await;
+    let busy = stage.held("busy").await;
+    let _too_new = ONLY_NEW.runner(&stage).await;
+
+    let refusal = stage.refused("rollout promote 2", "rollout_refused").await;
+
+    assert_mentions(refusal, &["runner of pool default that reads version 1"]);
+    busy.release().await;
+    stage.settles(&run_id, "completed").await;
+    assert_eq!(stage.order("rollout promote 2").await["mark"], 2);
+}

@@ -10,10 +10,10 @@ use std::{
 };
 
 use botferry_engine::{
-    fleet::{Fleet, FleetRefusal, Identity, Member, Role},
+    fleet::{Fleet, Identity, Member, Role},
     lifecycle::Status,
 };
-use botferry_types::{Coded as _, error_chain};
+use botferry_types::error_chain;
 use tokio::sync::{Notify, watch};
 
 use crate::{Ledger, LedgerError, Tenure, patiently};
@@ -59,6 +59,7 @@ impl Membership {
         let member = Member {
             identity: identity.clone(),
             ready: false,
+            has_reached_broker: false,
             leaving: false,
             acknowledged: 0,
             completed: 0,
@@ -101,6 +102,22 @@ impl Membership {
         self.has_news.notify_one();
     }
 
+    /// Tells the fleet if the broker answers, since `rollout promote` needs that.
+    pub async fn ping_broker(&self) -> Result<(), LedgerError> {
+        self.ledger.broker.ping().await?;
+        self.standing.send_modify(|standing| standing.member.has_reached_broker = true);
+        self.has_news.notify_one();
+        Ok(())
+    }
+
+    /// Returns once the broker has answered a ping.
+    pub async fn reach_broker(&self) {
+        while let Err(error) = patiently(|| self.ping_broker()).await {
+            tracing::warn!(error = error_chain(&error), "cannot reach the broker");
+            tokio::time::sleep(FOLLOW_INTERVAL).await;
+        }
+    }
+
     pub fn set_leaving(&self) {
         self.standing.send_modify(|standing| standing.member.leaving = true);
         self.set_ready(false);
@@ -115,10 +132,10 @@ impl Membership {
         });
     }
 
-    /// Says why the process takes no work. Once it is ready, `rollout promote` sees that too.
+    /// Says why the process takes no work. Once it is ready, the registry says so too.
     pub fn readiness(&self) -> Result<(), String> {
         let permit = self.permit().ok_or("it holds no lease")?;
-        permit.fleet.admits(&self.identity).map_err(|refusal| with_hint(&refusal))?;
+        permit.fleet.admits(&self.identity).map_err(|refusal| refusal.with_hint())?;
         match &*self.standing.borrow() {
             Standing { member: Member { leaving: true, .. }, .. } => Err("it is stopping".into()),
             Standing { member: Member { ready: true, .. }, is_listed_ready: true, .. } => Ok(()),
@@ -182,7 +199,7 @@ impl Membership {
             if let Err(refusal) = admitted {
                 standing.member.ready = false;
                 if is_new {
-                    tracing::warn!("{}", with_hint(&refusal));
+                    tracing::warn!("{}", refusal.with_hint());
                 }
             }
             earlier.retain(|fleet| fleet.strong_count() > 0);
@@ -221,8 +238,4 @@ impl Membership {
         // If this fails, the lease runs out by itself.
         let _ = tokio::time::timeout(FAREWELL_TIME_MAX, farewell).await;
     }
-}
-
-fn with_hint(refusal: &FleetRefusal) -> String {
-    format!("{refusal}: {}", refusal.hint().unwrap_or_default())
 }

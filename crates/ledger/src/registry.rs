@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use botferry_engine::fleet::{Backlog, Census, Fleet, Process};
 use botferry_queue_schema::parse_queue_name;
 use botferry_store::{Leases, Written};
+use botferry_types::RunnerId;
 
 use crate::{Ledger, LedgerError};
 
@@ -39,6 +40,11 @@ impl Ledger {
             processes.push(Process { id: lease.holder, is_live: lease.is_live, member });
         }
         Ok(Census { fleet, processes })
+    }
+
+    /// The runners that have running runs.
+    pub async fn owners(&self) -> Result<Vec<RunnerId>, LedgerError> {
+        Ok(self.runs.owners().await?.into_iter().map(|(owner, _)| owner).collect())
     }
 
     /// Queued runs by pool and version. Those that wait for a backoff or a release are in no queue.

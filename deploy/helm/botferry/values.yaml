@@ -88,6 +88,7 @@ runner:
   # Not used with autoscaling.
   replicas: 2
   # A whole image reference, for a pool whose tools need more. Build it FROM the main image.
+  # `image.tag` does not change it, so set it at each upgrade and rollback.
   image: ""
   slots: 16
   # How long running tools may go on after SIGTERM. The pod's grace period is 10 s longer.

@@ -82,6 +82,8 @@ pub struct Identity {
 pub struct Member {
     pub identity: Identity,
     pub ready: bool,
+    /// Its settings for the broker have worked. A publisher serves without that.
+    pub has_reached_broker: bool,
     /// It was told to stop, so the end of its lease is no crash.
     pub leaving: bool,
     /// Nothing that it began under an earlier revision of the fleet is still being written.
@@ -89,6 +91,13 @@ pub struct Member {
     /// Runs that ended so under this lease.
     pub completed: u64,
     pub failed: u64,
+}
+
+impl Member {
+    /// Whether a rollout can count on it.
+    fn is_fit(&self) -> bool {
+        self.ready && self.has_reached_broker
+    }
 }
 
 #[derive(Clone, Debug)]

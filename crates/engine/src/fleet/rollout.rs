@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use botferry_types::{Coded, PoolName, Tenant};
+use botferry_types::{Coded, PoolName, RunnerId, Tenant};
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, HOLDS_MAX, Member, Process, Role, Scope, Window};
+use super::{Fleet, HOLDS_MAX, Identity, Member, Process, Role, Scope, Window};
 use crate::{Reason, lifecycle::RunSummary};
 
 /// The fleet and its processes at one moment.
@@ -53,6 +53,12 @@ pub(super) fn way_back(highest_epoch: u64) -> String {
     )
 }
 
+impl FleetRefusal {
+    pub fn with_hint(&self) -> String {
+        format!("{self}: {}", self.hint().unwrap_or_default())
+    }
+}
+
 impl Coded for FleetRefusal {
     fn code(&self) -> &'static str {
         match self {
@@ -77,7 +83,10 @@ impl Coded for FleetRefusal {
             Self::NotFinalized { .. } => "`botferry rollout finalize` raises the version".into(),
             Self::MarkIsHigher { mark } => format!("to roll back, {}", way_back(*mark)),
             Self::WouldStrand { epoch, .. } => {
-                format!("start them with BOTFERRY_EPOCH={epoch}, and release any hold on them")
+                format!(
+                    "start them with BOTFERRY_EPOCH={epoch}, check their /readyz, \
+                 and release any hold on them"
+                )
             }
             Self::StillNeeded { .. } => "upgrade or remove those processes first".into(),
             Self::NotHeld(_) | Self::TooManyHolds => "`botferry hold` lists the holds".into(),
@@ -91,44 +100,72 @@ impl Census {
     }
 
     /// Those that are in service, or trying to be.
-    fn in_service(&self) -> impl Iterator<Item = &Member> {
+    pub(super) fn in_service(&self) -> impl Iterator<Item = &Member> {
         self.live().filter(|member| !member.leaving && self.fleet.admits(&member.identity).is_ok())
     }
 
     /// The fleet with its mark at `epoch`. Promoting the mark itself changes nothing.
-    pub fn promote(&self, epoch: u64, backlog: &[Backlog]) -> Result<Fleet, FleetRefusal> {
+    /// `owners` are the runners that have running runs.
+    pub fn promote(
+        &self,
+        epoch: u64,
+        backlog: &[Backlog],
+        owners: &[RunnerId],
+    ) -> Result<Fleet, FleetRefusal> {
         let fleet = &self.fleet;
         if epoch < fleet.mark {
             return Err(FleetRefusal::MarkIsHigher { mark: fleet.mark });
         } else if epoch == fleet.mark {
             return Ok(fleet.clone());
         }
-        let staffed = self.in_service().map(|member| (member.identity.role.clone(), None));
-        let queued = backlog
-            .iter()
-            .map(|queue| (Role::Runner { pool: queue.pool.clone() }, Some(queue.version)));
-        let needs =
-            BTreeSet::from_iter([(Role::Publisher, None)].into_iter().chain(staffed).chain(queued));
-        let is_met = |role: &Role, version: Option<u32>| {
-            self.in_service().any(|Member { identity, ready, .. }| {
-                let is_held =
-                    fleet.holds.iter().any(|hold| hold.scope == Scope::Epoch(identity.epoch));
-                (*ready && !is_held)
-                    && (identity.role == *role && identity.epoch >= epoch)
-                    && version.is_none_or(|version| identity.window.contains(version))
-            })
-        };
-        let unmet = needs.iter().filter(|(role, version)| !is_met(role, *version));
-        let mut lacking = Vec::from_iter(unmet.map(|(role, version)| match version {
-            Some(version) if is_met(role, None) => format!("{role} that reads version {version}"),
-            _ => role.to_string(),
-        }));
-        lacking.dedup();
+        let lacking = self.lacking(epoch, backlog, owners);
         if lacking.is_empty() {
             Ok(Fleet { mark: epoch, ..fleet.next() })
         } else {
             Err(FleetRefusal::WouldStrand { epoch, lacking })
         }
+    }
+
+    /// What the processes of this epoch alone would leave undone.
+    pub(super) fn lacking(
+        &self,
+        epoch: u64,
+        backlog: &[Backlog],
+        owners: &[RunnerId],
+    ) -> Vec<String> {
+        let fleet = &self.fleet;
+        let mut needs = BTreeSet::from([(Role::Publisher, None)]);
+        needs.extend(self.in_service().map(|member| (member.identity.role.clone(), None)));
+        for Backlog { pool, version, .. } in backlog {
+            needs.insert((Role::Runner { pool: pool.clone() }, Some(*version)));
+        }
+        // An owner hands its runs over, and they may be of any version that it can have claimed.
+        for owner in self.processes.iter().filter(|p| p.is_live && owners.contains(&p.id)) {
+            let Identity { role, window, .. } = &owner.member.identity;
+            let versions = window.min..=window.max.min(fleet.write_version);
+            needs.extend(versions.map(|version| (role.clone(), Some(version))));
+        }
+        let is_held = fleet.holds.iter().any(|hold| hold.scope == Scope::Epoch(epoch));
+        let heirs =
+            Vec::from_iter(self.in_service().filter(|m| m.identity.epoch == epoch && !is_held));
+        let lack = |(role, version): (Role, Option<u32>)| {
+            let of_role = || heirs.iter().filter(|member| member.identity.role == role);
+            let fit = || of_role().filter(|member| member.is_fit());
+            if fit().next().is_some() {
+                let is_unread =
+                    |version: &u32| !fit().any(|m| m.identity.window.contains(*version));
+                version
+                    .filter(is_unread)
+                    .map(|version| format!("{role} that reads version {version}"))
+            } else if of_role().any(|member| !member.has_reached_broker) {
+                Some(format!("{role} that has reached the broker"))
+            } else {
+                Some(role.to_string())
+            }
+        };
+        let mut lacking = Vec::from_iter(needs.into_iter().filter_map(lack));
+        lacking.dedup();
+        lacking
     }
 
     /// The fleet writing the newest version that any live process reads, if all of them do.

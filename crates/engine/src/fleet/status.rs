@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use botferry_types::Coded as _;
+use botferry_types::RunnerId;
 use serde::{Deserialize, Serialize};
 
 use super::{Backlog, Census, Hold, Identity, rollout::way_back};
@@ -41,11 +41,11 @@ pub struct BuildRecord {
 }
 
 impl Census {
-    pub fn status(&self, queued: Vec<Backlog>) -> RolloutStatus {
+    pub fn status(&self, queued: Vec<Backlog>, owners: &[RunnerId]) -> RolloutStatus {
         let mut groups = BTreeMap::<_, (u64, u64)>::new();
         for member in self.live() {
             let (count, ready) = groups.entry(member.identity.clone()).or_default();
-            (*count, *ready) = (*count + 1, *ready + u64::from(member.ready));
+            (*count, *ready) = (*count + 1, *ready + u64::from(member.is_fit()));
         }
         let mut builds = BTreeMap::<_, BuildRecord>::new();
         for process in &self.processes {
@@ -66,11 +66,9 @@ impl Census {
             builds: builds.into_values().collect(),
             holds: self.fleet.holds.clone(),
             next_step: if alert.is_some() {
-                way_back(
-                    self.live().map(|member| member.identity.epoch).fold(self.fleet.mark, u64::max),
-                )
+                self.way_back()
             } else {
-                self.next_step(&queued)
+                self.next_step(&queued, owners)
             },
             alert,
             queued,
@@ -96,28 +94,71 @@ impl Census {
         })
     }
 
-    fn next_step(&self, queued: &[Backlog]) -> String {
+    /// How many processes are below the mark, and have not been told to stop.
+    pub fn retired(&self) -> usize {
+        self.live()
+            .filter(|member| !member.leaving && member.identity.epoch < self.fleet.mark)
+            .count()
+    }
+
+    fn way_back(&self) -> String {
+        way_back(self.live().map(|member| member.identity.epoch).fold(self.fleet.mark, u64::max))
+    }
+
+    fn next_step(&self, queued: &[Backlog], owners: &[RunnerId]) -> String {
         let mark = self.fleet.mark;
-        let epochs =
-            || self.live().filter(|member| !member.leaving).map(|member| member.identity.epoch);
-        if let Some(epoch) = epochs().max().filter(|newest| *newest > mark) {
-            return match self.promote(epoch, queued) {
-                Ok(_) => format!(
-                    "`botferry rollout promote {epoch}`, or remove epoch {epoch} to abandon it"
-                ),
-                Err(refusal) => format!("{refusal}: {}", refusal.hint().unwrap_or_default()),
-            };
+        let staying = self.live().filter(|member| !member.leaving);
+        let canary =
+            staying.map(|member| member.identity.epoch).max().filter(|epoch| *epoch > mark);
+        let mut steps =
+            Vec::from_iter(canary.map(|epoch| self.step_for_canary(epoch, queued, owners)));
+        if self.retired() > 0 {
+            let fix = self.way_back();
+            steps.push(format!(
+                "remove the processes below epoch {mark}; if you meant to roll back, {fix}"
+            ));
         }
-        if epochs().any(|epoch| epoch < mark) {
-            return format!("remove the processes below epoch {mark}");
+        if steps.is_empty() {
+            match self.finalize() {
+                Ok(next) if next == self.fleet => {}
+                Ok(next) => steps.push(format!(
+                    "`botferry rollout finalize` once you will not roll back: it starts version {}",
+                    next.write_version
+                )),
+                Err(refusal) => steps.push(refusal.with_hint()),
+            }
         }
-        match self.finalize() {
-            Ok(next) if next == self.fleet => "none: no rollout is under way".into(),
-            Ok(next) => format!(
-                "`botferry rollout finalize` once you will not roll back: it starts version {}",
-                next.write_version
-            ),
-            Err(refusal) => format!("{refusal}: {}", refusal.hint().unwrap_or_default()),
+        steps.extend(queued.iter().filter_map(|Backlog { pool, version, .. }| {
+            let obstacle = self.obstacle(pool, *version)?;
+            Some(format!("unblock the queue of pool {pool}: {}", obstacle.message))
+        }));
+        if steps.is_empty() {
+            "none: no rollout is under way".into()
+        } else {
+            steps.join(". Also, ")
         }
+    }
+
+    fn step_for_canary(&self, epoch: u64, queued: &[Backlog], owners: &[RunnerId]) -> String {
+        if let Err(refusal) = self.promote(epoch, queued, owners) {
+            return refusal.with_hint();
+        }
+        let mut roles = BTreeMap::<_, (u64, u64)>::new();
+        for member in self.in_service().filter(|member| member.is_fit()) {
+            let (new, old) = roles.entry(&member.identity.role).or_default();
+            *(if member.identity.epoch == epoch { new } else { old }) += 1;
+        }
+        let outnumbered = roles.into_iter().filter(|(_, (new, old))| new < old);
+        let shares = Vec::from_iter(
+            outnumbered.map(|(role, (new, old))| format!("{role}: {new} of {}", new + old)),
+        );
+        let mut step = format!("`botferry rollout promote {epoch}`");
+        if !shares.is_empty() {
+            step = format!("bring the rest to epoch {epoch} ({}), then {step}", shares.join("; "));
+        }
+        if self.lacking(self.fleet.mark, queued, owners).is_empty() {
+            step += &format!(", or remove epoch {epoch} to abandon it");
+        }
+        step
     }
 }

@@ -3,7 +3,7 @@ use botferry_engine::fleet::{Backlog, Census, Fleet, FleetRefusal, Process, Scop
 use crate::support::*;
 
 fn lacking(census: &Census, backlog: &[Backlog]) -> Vec<String> {
-    match census.promote(1, backlog) {
+    match census.promote(1, backlog, &[]) {
         Ok(_) => Vec::new(),
         Err(FleetRefusal::WouldStrand { lacking, .. }) => lacking,
         Err(other) => panic!("{other}"),
@@ -24,19 +24,23 @@ fn a_process_works_from_the_mark_up_and_within_its_window() {
 #[test]
 fn the_mark_only_rises() {
     let census = census(5, 1, &[publisher(7, OLD)]);
-    assert_eq!(census.promote(4, &[]), Err(FleetRefusal::MarkIsHigher { mark: 5 }));
-    assert_eq!(census.promote(5, &[]).as_ref(), Ok(&census.fleet));
-    assert_eq!(census.promote(6, &[]), Ok(Fleet { mark: 6, revision: 2, ..census.fleet.clone() }));
-    assert!(census.promote(8, &[]).is_err());
+    assert_eq!(census.promote(4, &[], &[]), Err(FleetRefusal::MarkIsHigher { mark: 5 }));
+    assert_eq!(census.promote(5, &[], &[]).as_ref(), Ok(&census.fleet));
+    assert_eq!(
+        census.promote(7, &[], &[]),
+        Ok(Fleet { mark: 7, revision: 2, ..census.fleet.clone() })
+    );
+    assert!(census.promote(8, &[], &[]).is_err());
 }
 
 #[test]
 fn only_a_live_ready_and_staying_process_of_the_epoch_counts() {
-    let unfit: [fn(&mut Process); 5] = [
+    let unfit: [fn(&mut Process); 6] = [
         |process| process.is_live = false,
         |process| process.member.ready = false,
         |process| process.member.leaving = true,
         |process| process.member.identity.epoch = 0,
+        |process| process.member.identity.epoch = 2,
         |process| process.member.identity.window = NEW,
     ];
     for change in unfit {
@@ -67,7 +71,7 @@ fn a_held_epoch_is_not_promoted_and_a_held_pool_does_not_block() {
     for (scope, is_refused) in [(Scope::Epoch(1), true), (Scope::Pool(name("a")), false)] {
         let mut census = census(0, 1, &[publisher(1, OLD), runner("a", 1, OLD)]);
         census.fleet = census.fleet.hold(hold("t", scope)).unwrap();
-        assert_eq!(census.promote(1, &[]).is_err(), is_refused);
+        assert_eq!(census.promote(1, &[], &[]).is_err(), is_refused);
     }
 }
 
@@ -101,4 +105,32 @@ fn a_queue_says_what_keeps_runners_from_it() {
         census.fleet = census.fleet.hold(hold("t", Scope::Epoch(epoch))).unwrap();
         assert_eq!(code(&census, "a", 2), expected);
     }
+}
+
+#[test]
+fn a_process_counts_once_it_has_reached_the_broker() {
+    let cut_off = changed(publisher(1, OLD), |process| process.member.has_reached_broker = false);
+    let mut census = census(0, 1, &[cut_off]);
+    assert_eq!(lacking(&census, &[]), ["publisher that has reached the broker"]);
+    assert_eq!(census.status(Vec::new(), &[]).processes[0].ready, 0);
+    census.processes.push(publisher(1, OLD));
+    assert!(lacking(&census, &[]).is_empty());
+}
+
+#[test]
+fn each_version_that_a_running_run_may_have_needs_a_reader() {
+    let owner = changed(runner("a", 0, BOTH), |process| process.id = name("owner"));
+    let promote = |write_version, heir, owners: &[_]| {
+        let processes = [publisher(1, BOTH), runner("a", 1, heir), owner.clone()];
+        census(0, write_version, &processes).promote(1, &[], owners).map(drop)
+    };
+    let lacking = vec!["runner of pool a that reads version 1".into()];
+    assert_eq!(
+        promote(2, NEW, &[name("owner")]),
+        Err(FleetRefusal::WouldStrand { epoch: 1, lacking })
+    );
+    assert_eq!(promote(2, NEW, &[name("gone")]), Ok(()));
+    assert_eq!(promote(2, BOTH, &[name("owner")]), Ok(()));
+    // A rollback: version 2 has not been written.
+    assert_eq!(promote(1, OLD, &[name("owner")]), Ok(()));
 }

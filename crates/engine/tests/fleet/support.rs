@@ -13,8 +13,15 @@ pub fn name<T: std::str::FromStr<Err: std::fmt::Debug>>(text: &str) -> T {
 
 fn process(role: Role, epoch: u64, window: Window) -> Process {
     let identity = Identity { role, epoch, build: format!("b{epoch}"), window };
-    let member =
-        Member { identity, ready: true, leaving: false, acknowledged: 0, completed: 0, failed: 0 };
+    let member = Member {
+        identity,
+        ready: true,
+        has_reached_broker: true,
+        leaving: false,
+        acknowledged: 0,
+        completed: 0,
+        failed: 0,
+    };
     Process { id: name("host"), is_live: true, member }
 }
 

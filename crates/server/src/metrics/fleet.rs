@@ -46,6 +46,7 @@ pub async fn sample(ledger: &Ledger, registry: &mut Registry) {
         ("fleet_mark", "The lowest epoch that may work", fleet.mark),
         ("fleet_write_version", "The version that is written", fleet.write_version.into()),
         ("fleet_below_mark", "Whether a whole role is below the mark", is_below_mark.into()),
+        ("fleet_retired_processes", "Live processes below the mark", census.retired() as u64),
         ("holds", "Holds in force", fleet.holds.len() as u64),
     ] {
         registry.register(name, help, ConstGauge::new(value as f64));

@@ -12,6 +12,15 @@ groups:
           description: Deploy the build that you want with a higher epoch. `botferry rollout status` prints the commands.
           runbook: docs/runbook.md#botferryfleetbelowmark
 
+      - alert: BotferryProcessesRetired
+        expr: max by (namespace, fleet) (botferry_fleet_retired_processes) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Processes stay below the mark. If they are a rollback, it has not taken effect.
+          description: Remove them, or deploy their build with a higher epoch. `botferry rollout status` prints the commands.
+          runbook: docs/runbook.md#botferryprocessesretired
+
       - alert: BotferryNoPublisher
         expr: >-
           max by (namespace, fleet) (max_over_time(botferry_ready{role="publisher"}[1d]))
@@ -62,6 +71,16 @@ groups:
           summary: The backlog of pool {{ $labels.pool }} keeps growing.
           description: Add runners or slots, or look for a hold.
           runbook: docs/runbook.md#botferrybackloggrowing
+
+      # Runs that a hold on a bot or snapshot sets aside are in no other gauge.
+      - alert: BotferryHoldForgotten
+        expr: max by (namespace, fleet) (botferry_holds) > 0
+        for: 4h
+        labels: {severity: warning}
+        annotations:
+          summary: Dispatch has been on hold for hours.
+          description: "`botferry hold` lists the holds."
+          runbook: docs/runbook.md#botferryholdforgotten
 
       - alert: BotferryDeadLetters
         expr: sum by (namespace, fleet) (increase(botferry_dead_letters_total[30m])) > 0

@@ -44,8 +44,10 @@ spec:
         serverAddress: {{ required "autoscaling needs keda.prometheusUrl" $keda.prometheusUrl | quote }}
         # Every publisher reports the whole fleet, and an idle pool has no series. Without a
         # publisher that reaches the run store there is no answer, and KEDA leaves the pool alone.
+        # A held queue counts as one run: `rollout promote` needs a runner for it.
         query: >-
           sum(max by (state) (botferry_runs{ {{- $publishers }},pool={{ quote .pool }},state=~"queued|running"}))
+          - (max(botferry_runs_blocked{ {{- $publishers }},pool={{ quote .pool }},reason="held"}) - 1 or vector(0))
           or 0 * max(botferry_fleet_mark{ {{- $publishers -}} })
         ignoreNullValues: "false"
         threshold: "{{ int64 .settings.slots }}"

@@ -21,7 +21,8 @@ spec:
     - host: {{ quote $host }}
       http:
         paths:
-          - path: /
+          # The probes and /metrics need no token, so they stay inside the cluster.
+          - path: /api
             pathType: Prefix
             backend:
               service:
