@@ -59,7 +59,8 @@ pub struct Scratch(PathBuf);
 
 impl Scratch {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap().keep())
+        // `TMPDIR` may be closed to the unprivileged user that some tests become.
+        Self(tempfile::tempdir_in("/tmp").unwrap().keep())
     }
 }
 
