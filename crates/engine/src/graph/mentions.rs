@@ -39,7 +39,7 @@ impl Mentions {
                         found.templates([text]);
                     }
                 }
-                NodeKind::Compute(fields) => fields.values().for_each(|expr| found.expr(expr)),
+                NodeKind::Compute(fields) => fields.iter().for_each(|(_, expr)| found.expr(expr)),
                 NodeKind::Router(Router::FanOutEach(each)) => found.templates([&each.over]),
                 NodeKind::Subbot(subbot) => found.templates(subbot.with.values()),
                 NodeKind::Emit { with, .. } => found.templates(with.values()),

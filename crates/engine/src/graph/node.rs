@@ -2,7 +2,7 @@
 //!
 //! Entering an open node again is how it continues, after a restore as after a wait.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
 use botferry_lang::plan::{Expr, Node, NodeId, NodeKind, Router, Timeout};
 use serde_json::{Map, Value};
@@ -250,7 +250,7 @@ pub(super) fn needs_model() -> Fault {
 }
 
 /// Each field sees the same state. A value must fit its declared type, unless it is missing.
-fn compute(scene: &Scene, node: NodeId, fields: &BTreeMap<String, Expr>) -> Result<Value, Fault> {
+fn compute(scene: &Scene, node: NodeId, fields: &[(String, Expr)]) -> Result<Value, Fault> {
     let mut output = Map::new();
     let mut bytes = 0;
     for (name, expr) in fields {

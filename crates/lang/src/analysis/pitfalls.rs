@@ -93,7 +93,9 @@ fn check_foreaches(workflow: &Workflow, walker: &mut Walker, places: &Places, re
         // A schema is checked with the reference, and a router's output is its input.
         let is_settled = match &source.kind {
             NodeKind::Router(_) => true,
-            NodeKind::Compute(fields) => fields.contains_key(field),
+            NodeKind::Compute(fields) => {
+                fields.binary_search_by(|(name, _)| name.as_str().cmp(field)).is_ok()
+            }
             _ => source.output.is_some(),
         };
         walker.spend(source.incoming.len());

@@ -185,7 +185,7 @@ impl<'a> Lowering<'a, '_> {
             let expr = field.value.scalar().and_then(|text| self.expression(text, Site::Node(id)));
             fields.extend(expr.map(|expr| (field.name().into(), expr)));
         }
-        NodeKind::Compute(fields)
+        NodeKind::Compute(fields.into_iter().collect())
     }
 
     fn agent(&mut self, id: NodeId, node: Properties<'a>) -> Model {

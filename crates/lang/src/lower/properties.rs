@@ -121,6 +121,10 @@ pub fn json(entry: &Entry, shape: Shape, report: &mut Report) -> Option<Json> {
         (Shape::Map, _) if is_block => {
             Some(scalars(entry, report).collect::<BTreeMap<_, _>>().into_iter().collect())
         }
+        (Shape::Fields, _) if is_block => {
+            scalars(entry, report).for_each(drop);
+            Some(Json::Null)
+        }
         (Shape::Pairs, _) if is_block => Some(scalars(entry, report).map(|p| json!(p)).collect()),
         (Shape::Block(table) | Shape::ModeOrBlock(_, table), _) if is_block => {
             Some(Properties::check(name, entry.block(), table, report).into_json())
@@ -173,8 +177,11 @@ fn describe(shape: Shape) -> String {
         Shape::OneOfOrQuoted(words) => listed(words) + ", or a string",
         Shape::ModeOrBlock(words, _) => listed(words) + ", or a block",
         Shape::List => "a list of names or strings".into(),
-        Shape::Map | Shape::Pairs | Shape::Block(_) | Shape::Named(_) | Shape::Entries => {
-            "an indented block".into()
-        }
+        Shape::Map
+        | Shape::Fields
+        | Shape::Pairs
+        | Shape::Block(_)
+        | Shape::Named(_)
+        | Shape::Entries => "an indented block".into(),
     }
 }

@@ -17,6 +17,8 @@ pub enum Shape {
     List,
     /// Keys of the author's choice, each with a string, a word or a number.
     Map,
+    /// Written as a `Map`, and lowered from its entries, so that no copy is kept for each node.
+    Fields,
     /// The same, kept in order as `[key, value]` pairs.
     Pairs,
     Block(Table),
@@ -120,7 +122,7 @@ pub const TOOL: Table = &[
 const RECOVERY: Table =
     &[&[("max_repair_attempts max_agent_attempts", Int), ("model", Text), ("agent_tools", List)]];
 
-pub const COMPUTE: Table = &[STEP, &[("expr", Map)]];
+pub const COMPUTE: Table = &[STEP, &[("expr", Fields)]];
 
 pub const ROUTER: Table = &[
     DESCRIBED,
@@ -144,9 +146,9 @@ pub const HUMAN: Table = &[
 ];
 
 pub const SUBBOT: Table =
-    &[DESCRIBED, NEEDS, &[("source output", Text), ("with", Map), ("isolated", Bool)]];
+    &[DESCRIBED, NEEDS, &[("source output", Text), ("with", Fields), ("isolated", Bool)]];
 pub const FAIL: Table = &[DESCRIBED, &[("code message", Text), ("resumable", Bool)]];
-pub const EMIT: Table = &[DESCRIBED, &[("event", Text), ("with", Map)]];
+pub const EMIT: Table = &[DESCRIBED, &[("event", Text), ("with", Fields)]];
 pub const WAIT: Table = &[DESCRIBED, &[("event timeout output", Text)]];
 pub const AWAIT_ANSWERS: Table = &[DESCRIBED, &[("from timeout", Text)]];
 

@@ -51,7 +51,8 @@ pub enum NodeKind {
     Fail(Fail),
     Tool(Tool),
     /// Output fields and their expressions.
-    Compute(BTreeMap<String, Expr>),
+    /// Sorted by name. A map would take most of a large plan's memory.
+    Compute(Vec<(String, Expr)>),
     Router(Router),
     Human(Human),
     Subbot(Subbot),

@@ -83,7 +83,7 @@ impl Checker<'_> {
                 }
                 self.templates(&tool.postcondition)
             }
-            NodeKind::Compute(fields) => fields.values().try_for_each(|expr| self.expr(expr)),
+            NodeKind::Compute(fields) => fields.iter().try_for_each(|(_, expr)| self.expr(expr)),
             NodeKind::Router(router) => self.router(node, router),
             NodeKind::Human(human) => self.prompt(human.instructions).and(self.model(&human.model)),
             NodeKind::Subbot(subbot) => {

@@ -135,6 +135,6 @@ fn expressions_bind_as_documented() {
     ] {
         let workflow = workflow(&computing(text));
         let NodeKind::Compute(fields) = &node(&workflow, "c").kind else { panic!() };
-        assert_eq!(tree(&fields["x"], fields["x"].root()), expected);
+        assert_eq!(tree(&fields[0].1, fields[0].1.root()), expected);
     }
 }
