@@ -31,7 +31,7 @@ fn another_format_or_an_unknown_field_is_refused() {
 #[test]
 fn a_plan_that_would_mislead_an_interpreter_is_refused() {
     let text = computing("map(l, x => -x)");
-    let terms = "/workflows/0/nodes/2/kind/compute/x/terms";
+    let terms = "/workflows/0/nodes/2/kind/compute/0/1/terms";
     let deep: Vec<_> = (0..256).map(|id| json!({"not": id})).collect();
     for (pointer, value) in [
         ("/entry", json!(1)),
