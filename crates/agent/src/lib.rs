@@ -1,0 +1,1 @@
+//! Talks to models for Botferry's agents.
