@@ -15,6 +15,7 @@ use crate::id;
 pub struct Site {
     runner: Option<Server>,
     remote: Option<(Server, Cluster)>,
+    env: Vec<(String, String)>,
     /// Where commands work. It holds the catalog, as `catalog`.
     pub directory: Directory,
 }
@@ -65,7 +66,7 @@ impl Site {
     pub fn embedded() -> Self {
         let directory = Directory::new().unwrap();
         fs::create_dir(directory.join("catalog")).unwrap();
-        Self { runner: None, remote: None, directory }
+        Self { runner: None, remote: None, env: Vec::new(), directory }
     }
 
     /// A publisher and a runner.
@@ -84,7 +85,13 @@ impl Site {
 
     pub fn of(cluster: Cluster, publisher: Server) -> Self {
         let directory = cluster.directory.clone();
-        Self { runner: None, remote: Some((publisher, cluster)), directory }
+        Self { runner: None, remote: Some((publisher, cluster)), env: Vec::new(), directory }
+    }
+
+    /// Variables for what executes runs from now on: embedded commands, and new runners.
+    pub fn with_env(mut self, env: impl IntoIterator<Item = (&'static str, String)>) -> Self {
+        self.env.extend(env.into_iter().map(|(name, value)| (name.to_owned(), value)));
+        self
     }
 
     pub fn settings(&self) -> &Cluster {
@@ -108,7 +115,9 @@ impl Site {
     pub async fn new_runner(&mut self) {
         self.stop_runner();
         if let Some((_, cluster)) = &self.remote {
-            self.runner = Some(cluster.start_runner().await.unwrap());
+            let mut runner = cluster.runner().unwrap();
+            runner.command().envs(self.env.clone());
+            self.runner = Some(runner.start().await.unwrap());
         }
     }
 
@@ -141,7 +150,7 @@ impl Site {
             Some((publisher, cluster)) => cluster.remote_cli(publisher).unwrap(),
             None => {
                 let mut command = embedded_cli(&self.directory).unwrap();
-                command.env("BOTFERRY_CATALOG", self.in_catalog(""));
+                command.env("BOTFERRY_CATALOG", self.in_catalog("")).envs(self.env.clone());
                 command
             }
         };

@@ -1,5 +1,7 @@
 //! Other tests rely on the harness's faults being real, and on it leaving nothing behind.
 
+mod provider;
+
 use std::fs;
 use std::future::ready;
 use std::path::Path;

@@ -1,0 +1,4 @@
+//! Model nodes from outside: the real programs, against a scripted provider on loopback.
+
+#[macro_use]
+mod support;
