@@ -1,12 +1,14 @@
 //! The processes of one attempt. A cell takes a warden at its first tool and keeps that one to the end.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::link::Link;
@@ -73,6 +75,23 @@ impl Cell {
 
     /// Starts a tool in a process group of its own, with empty input. Cancelling this kills the tool.
     pub async fn spawn(&self, command: Command) -> Result<Process, SpawnError> {
+        self.start(command, || Ok(File::open("/dev/null")?.into())).await
+    }
+
+    /// As `spawn`, but the tool reads what is sent, until the sender is dropped.
+    pub async fn spawn_with_input(
+        &self,
+        command: Command,
+    ) -> Result<(Process, pipe::Sender), SpawnError> {
+        let (sender, receiver) = pipe::pipe().map_err(SpawnError::warden)?;
+        Ok((self.start(command, || receiver.into_blocking_fd()).await?, sender))
+    }
+
+    async fn start(
+        &self,
+        command: Command,
+        stdin: impl FnOnce() -> io::Result<OwnedFd>,
+    ) -> Result<Process, SpawnError> {
         let texts =
             command.argv.iter().chain(command.env.iter().flat_map(|(name, value)| [name, value]));
         if texts.map(|text| text.len() + 1).sum::<usize>() > COMMAND_BYTES_MAX {
@@ -81,18 +100,20 @@ impl Cell {
         let request = wire::line(&Request::Start { cell: self.spec.clone(), command })
             .map_err(SpawnError::invalid)?;
         let _turn = self.starting.lock().await;
-        let mut process = self.admit().await.map_err(SpawnError::warden)?;
+        let stdin = stdin().map_err(SpawnError::warden)?;
+        let mut process = self.admit(stdin).await.map_err(SpawnError::warden)?;
         process.start(&request).await?;
         Ok(process)
     }
 
-    async fn admit(&self) -> io::Result<Process> {
+    async fn admit(&self, stdin: OwnedFd) -> io::Result<Process> {
         let link = self.link.get_or_try_init(async || self.wardens.take()).await?;
         let (socket, their_socket) = UnixStream::pair()?;
         let (stdout, their_stdout) = io::pipe()?;
         let (stderr, their_stderr) = io::pipe()?;
-        link.send(Order::Admit([their_socket.as_fd(), their_stdout.as_fd(), their_stderr.as_fd()]))
-            .await?;
+        let theirs =
+            [their_socket.as_fd(), stdin.as_fd(), their_stdout.as_fd(), their_stderr.as_fd()];
+        link.send(Order::Admit(theirs)).await?;
         Process::new(link.clone(), socket, stdout, stderr)
     }
 

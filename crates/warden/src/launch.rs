@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -22,8 +21,7 @@ const START_WAIT_MAX: Duration = Duration::from_secs(10);
 
 pub(crate) fn start(
     command: &Command,
-    stdout: &OwnedFd,
-    stderr: &OwnedFd,
+    stdio: &[OwnedFd; 3],
     ruleset: Option<&OwnedFd>,
     deadline: Moment,
 ) -> Result<Pid, SpawnError> {
@@ -31,7 +29,6 @@ pub(crate) fn start(
     let program = program.ok_or_else(|| SpawnError::invalid("it names no program"))?;
     let env: BTreeMap<&str, &str> =
         command.env.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-    let stdin = File::open("/dev/null").map_err(SpawnError::warden)?;
     let launch = Launch {
         argv: command
             .argv
@@ -41,7 +38,7 @@ pub(crate) fn start(
         env: env.iter().map(|(name, value)| variable(name, value)).collect::<Result<_, _>>()?,
         candidates: candidates(program, env.get("PATH").unwrap_or(&DEFAULT_PATH))?,
         cwd: c_string(command.cwd.as_os_str().as_bytes(), "the directory")?,
-        stdio: [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()],
+        stdio: stdio.each_ref().map(AsFd::as_fd),
         ruleset: ruleset.map(AsFd::as_fd),
     };
     let reason = |errno: Errno| io::Error::from(errno).to_string();

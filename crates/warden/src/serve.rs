@@ -56,7 +56,7 @@ struct Tool {
 }
 
 enum Stage {
-    Admitted { stdout: OwnedFd, stderr: OwnedFd },
+    Admitted { stdio: [OwnedFd; 3] },
     Running(Pid),
 }
 
@@ -151,13 +151,13 @@ impl Warden {
         loop {
             match Order::receive(control()) {
                 Ok(Order::PermitUntil(deadline)) => self.deadline = deadline,
-                Ok(Order::Admit([socket, stdout, stderr])) => {
+                Ok(Order::Admit([socket, stdio @ ..])) => {
                     let socket = UnixStream::from(socket);
                     socket.set_nonblocking(true)?;
                     self.tools.push(Tool {
                         socket,
                         inbox: vec![],
-                        stage: Stage::Admitted { stdout, stderr },
+                        stage: Stage::Admitted { stdio },
                     });
                 }
                 Ok(Order::Close) => {
@@ -206,10 +206,8 @@ impl Warden {
             serde_json::Deserializer::from_slice(&requests).into_iter().map_while(Result::ok)
         {
             match (request, &tool.stage) {
-                (Request::Start { cell, command }, Stage::Admitted { stdout, stderr })
-                    if !hung_up =>
-                {
-                    match self.start(&cell, &command, stdout, stderr) {
+                (Request::Start { cell, command }, Stage::Admitted { stdio }) if !hung_up => {
+                    match self.start(&cell, &command, stdio) {
                         Ok(pid) => tool.stage = Stage::Running(pid),
                         Err(error) => {
                             tool.reply(&Reply::Refused(error));
@@ -247,8 +245,7 @@ impl Warden {
         &mut self,
         cell: &CellSpec,
         command: &Command,
-        stdout: &OwnedFd,
-        stderr: &OwnedFd,
+        stdio: &[OwnedFd; 3],
     ) -> Result<Pid, SpawnError> {
         let confinement = self.confinement.as_ref().map_err(SpawnError::clone)?;
         if self.lapsed || self.deadline.has_passed() {
@@ -257,7 +254,7 @@ impl Warden {
         if let (Some(confinement), None) = (confinement, &self.ruleset) {
             self.ruleset = confinement.prepare(cell).map_err(cannot_confine)?;
         }
-        let id = launch::start(command, stdout, stderr, self.ruleset.as_ref(), self.deadline)?;
+        let id = launch::start(command, stdio, self.ruleset.as_ref(), self.deadline)?;
         self.groups.push(Group { id, kill_at: Moment::NEVER });
         Ok(id)
     }

@@ -55,8 +55,8 @@ impl Moment {
 
 pub(crate) enum Order<Fd> {
     PermitUntil(Moment),
-    /// The tool's socket, standard output and standard error.
-    Admit([Fd; 3]),
+    /// The tool's socket, then its three standard streams.
+    Admit([Fd; 4]),
     /// Answered with one byte, once nothing of the cell lives.
     Close,
 }
@@ -65,7 +65,7 @@ pub(crate) enum Order<Fd> {
 pub(crate) const NO_SIGPIPE: SendFlags = SendFlags::from_bits_retain(libc::MSG_NOSIGNAL as u32);
 
 const ORDER_BYTES: usize = 9;
-const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(3));
+const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(4));
 
 impl Order<BorrowedFd<'_>> {
     pub fn send(&self, control: impl AsFd) -> io::Result<()> {
