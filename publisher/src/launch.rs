@@ -175,8 +175,9 @@ fn idempotency(key: String, request: &LaunchRequest) -> Result<Idempotency, ApiE
         return Err(ApiError::invalid(message));
     }
     // Written anew, so that spacing and the order of keys do not count.
-    let request = Digest::of(serde_json::to_vec(request).expect("a request is plain data"));
-    Ok(Idempotency { key, request })
+    let mut request = serde_json::to_value(request).expect("a request is plain data");
+    request.sort_all_objects();
+    Ok(Idempotency { key, request: Digest::of(request.to_string()) })
 }
 
 /// Refuses a plan that needs what is not executed and not waived. Returns whether a waiver applies.

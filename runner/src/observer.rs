@@ -54,7 +54,7 @@ impl Observer {
                 let traceparent = open.and_then(|(_, span)| span.traceparent());
                 environment.extend(traceparent.map(|value| ("TRACEPARENT".into(), value)));
             }
-            Effect::ChildEnded { .. } | Effect::StopTool(_) => {}
+            _ => {}
         }
     }
 

@@ -6,5 +6,7 @@ pub mod fleet;
 pub mod graph;
 pub mod lifecycle;
 mod reason;
+mod usage;
 
 pub use reason::Reason;
+pub use usage::Usage;

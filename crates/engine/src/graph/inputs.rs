@@ -81,7 +81,7 @@ pub fn bind_inputs(
     plan: &Plan,
     vars: Map<String, Value>,
     preset: Option<String>,
-    budget: Map<String, Value>,
+    mut budget: Map<String, Value>,
 ) -> Result<Inputs, InputError> {
     let workflow = plan.entry_workflow();
     preset.as_ref().map(|name| preset_named(workflow, name)).transpose()?;
@@ -89,6 +89,7 @@ pub fn bind_inputs(
     if let Some((name, _)) = attachments.find(|(_, file)| file.required && file.default.is_none()) {
         return Err(InputError::MissingAttachment { name: name.clone() });
     }
+    budget.sort_keys();
     override_budget(&mut Budget::default(), &budget)?;
     let converted = convert_vars(workflow, vars.clone())?;
     Ok(Inputs { vars: for_storage(vars, converted), preset, budget })

@@ -15,7 +15,7 @@ use botferry_lang::{
 };
 
 use super::{
-    Effect, Entries, Inputs, Outcome, Setting, Standing, Ticket, ToolResult,
+    Effect, Entries, Inputs, ModelEnd, ModelNews, Outcome, Setting, Standing, Ticket, ToolResult,
     budget::{self, Usage},
     checkpoint::Names,
     failure::{DEADLOCK, Fault},
@@ -143,6 +143,13 @@ impl Machine {
     /// Reports the end of a tool. The next advance takes every result, so one commit has them all.
     pub fn tool_ended(&mut self, ticket: Ticket, result: ToolResult) {
         self.tools.ended(ticket, result);
+    }
+
+    /// Reports what a call of a model did.
+    pub fn model_news(&mut self, ticket: Ticket, news: ModelNews) {
+        if let ModelNews::Ended(ModelEnd::Failed { reason, .. }) = news {
+            self.tools.ended(ticket, ToolResult::Aborted(reason));
+        }
     }
 
     /// Does one piece of work, if there is any.

@@ -5,6 +5,7 @@
 //! store of small entries, which is the checkpoint.
 
 mod budget;
+mod call;
 mod checkpoint;
 mod edges;
 mod expand;
@@ -31,6 +32,7 @@ mod tool;
 mod unwind;
 mod value;
 
+pub use call::*;
 pub use checkpoint::CHECKPOINT_FORMAT;
 pub use failure::REASON_CODES;
 pub use fan_out::{FAN_OUT_DEPTH_MAX, FAN_OUT_ITEMS_MAX};

@@ -8,6 +8,7 @@ use botferry_types::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::ModelCall;
 use crate::Reason;
 
 /// What a launch chose, checked against the plan. It holds no default, so a resume on edited
@@ -65,7 +66,9 @@ pub enum Effect {
     },
     /// The driver first makes all earlier results durable.
     StartTool(ToolCall),
-    /// The driver still reports the tool's end.
+    /// The same for a call of a model.
+    StartModel(Box<ModelCall>),
+    /// Stops a tool or a call. The driver still reports its end.
     StopTool(Ticket),
 }
 

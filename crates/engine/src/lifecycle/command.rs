@@ -92,7 +92,7 @@ impl Happening {
                 outcome: outcome.clone(),
                 outputs: spill.store(outputs),
             },
-            Effect::StartTool(_) | Effect::StopTool(_) => return None,
+            Effect::StartTool(_) | Effect::StartModel(_) | Effect::StopTool(_) => return None,
         })
     }
 }

@@ -115,6 +115,11 @@ pub struct Log {
 pub enum Stream {
     Stdout,
     Stderr,
+    /// What an agent says.
+    Assistant,
+    /// A tool's name and arguments, as an agent calls it.
+    ToolCall,
+    ToolResult,
 }
 
 /// The newest events. Older ones are in segments of their own.

@@ -298,6 +298,7 @@ impl Run {
                     assert!(log.open.contains(&call.operation.key));
                     calls.push(call);
                 }
+                Effect::StartModel(call) => panic!("{call:?}"),
                 Effect::StopTool(ticket) => {
                     let index = calls.iter().position(|call| call.ticket == ticket).unwrap();
                     log.stopped.push(calls.remove(index).operation.node);

@@ -100,3 +100,40 @@ fn a_required_attachment_needs_a_file_in_the_bundle() {
     let error = bind_inputs(&bot(&source).plan(), Default::default(), None, Default::default());
     assert!(error.unwrap_err().to_string().contains("attachment `notes` is required"));
 }
+
+#[test]
+fn the_order_of_keys_reaches_neither_a_plan_nor_a_checkpoint() {
+    let source = r#"
+vars:
+  written: json = `OBJECT`
+  given: json
+  set: json
+tool print:
+  command: `echo '{"b": {"d": 1, "c": 2}, "a": 3}'`
+compute all:
+  expr:
+    text: "join(keys(outputs.print.b), '')"
+    all: "vars"
+workflow w:
+  entry: print
+  print -> all -> done
+"#;
+    let saved =
+        [r#"{"z": {"y": 1, "x": 2}, "w": 3}"#, r#"{"w": 3, "z": {"x": 2, "y": 1}}"#].map(|text| {
+            let object: Value = serde_json::from_str(text).unwrap();
+            let mut launch = bot(&source.replace("OBJECT", text))
+                .file("presets/p.md", &format!("---\nvars: {{set: {text}}}\n---\n"))
+                .var("given", object.clone());
+            launch.inputs.preset = Some("p".into());
+            for key in object.as_object().unwrap().keys() {
+                launch = launch.budget(if key == "z" { "max_tokens" } else { "max_iterations" }, 9);
+            }
+            let (plan, Inputs { vars, preset, budget, .. }) =
+                (launch.plan(), launch.inputs.clone());
+            let inputs = bind_inputs(&plan, vars, preset, budget).unwrap();
+            let (workflow, run) = (plan.entry_workflow(), launch.run_once());
+            assert_eq!(run.outputs()["all"]["text"], "cd");
+            json!([workflow.vars, workflow.presets, inputs, run.entries]).to_string()
+        });
+    assert_eq!(saved[0], saved[1]);
+}

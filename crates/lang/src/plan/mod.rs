@@ -4,6 +4,7 @@
 //! id in a plan from [`compile`](crate::compile) or [`Plan::from_bytes`] is a valid index, so
 //! `workflow[node_id]` and `plan[workflow_id]` cannot panic.
 
+mod backend;
 mod draw;
 mod expr;
 mod graph;
@@ -17,7 +18,7 @@ use std::collections::BTreeMap;
 use botferry_types::Digest;
 use serde::{Deserialize, Serialize};
 
-pub use self::{expr::*, graph::*, node::*, template::*, values::*};
+pub use self::{backend::*, expr::*, graph::*, node::*, template::*, values::*};
 
 /// The version of the plan's encoding.
 pub const PLAN_FORMAT: u32 = 1;
