@@ -2,6 +2,7 @@
 //!
 //! A page keeps nothing between requests, so any publisher can do the next one.
 
+use schemars::JsonSchema;
 use std::{collections::BTreeMap, time::Duration};
 
 use botferry_engine::lifecycle::{Command, Relation, Request, Run, RunSummary, Status, decide};
@@ -10,6 +11,7 @@ use botferry_store::RunQuery;
 use botferry_types::{Digest, RunId, RunKey, Tenant, Timestamp};
 use futures::{StreamExt as _, stream};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::{
     ApiError, Caller, Publisher,
@@ -24,7 +26,7 @@ const PAGE_TIME_MAX: Duration = Duration::from_secs(10);
 /// Enough for writes to share a batch, and few enough to leave the store to launches.
 const RUNS_AT_ONCE: usize = 32;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Verb {
     Cancel,
     Resume,
@@ -43,14 +45,14 @@ impl Verb {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BulkPage {
     pub runs: Vec<Handled>,
     /// A page may be empty and still have one.
     pub next_cursor: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Handled {
     pub run_id: RunId,
     pub bot: String,
@@ -58,7 +60,7 @@ pub struct Handled {
     pub outcome: Outcome,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Outcome {
     Cancelled,
@@ -103,6 +105,10 @@ impl Publisher {
             // A retired publisher refuses the page, which another can do, and not each run of it.
             self.permit(self.ledger.window.min).await?;
         }
+        if !request.dry_run && request.cursor.is_none() {
+            let action = format!("runs.bulk_{verb:?}").to_lowercase();
+            self.audit_intent(caller, &action, "runs", json!({"filter": request.filter})).await?;
+        }
         let statuses = request.filter.status.as_ref().map_or(verb.statuses(), std::slice::from_ref);
         let rows = self.candidates(&caller.tenant, &request.filter, statuses, span).await?;
         let (listed, command) = (rows.len(), cursor.command());
@@ -128,7 +134,7 @@ impl Publisher {
         let (mut rows, limit) = (BTreeMap::new(), PAGE_RUNS_MAX + 1);
         for status in statuses {
             let (status, bot) = (Some(status.to_string()), filter.exact_bot());
-            let query = RunQuery { status, bot, before: ceiling.clone(), limit };
+            let query = RunQuery { status, bot, before: ceiling.clone(), limit, tags: Vec::new() };
             rows.extend(self.ledger.runs.list(tenant, &query).await?);
         }
         let rows = rows.into_iter().rev().take(limit);

@@ -37,11 +37,13 @@ struct Continuation {
     code: Code,
     inline: Vec<InlineBlob>,
     launch: Launch,
+    workflow: String,
 }
 
 impl Continuation {
     fn unchanged(run: &Run) -> Self {
-        Self { code: run.code.clone(), inline: Vec::new(), launch: run.launch.clone() }
+        let (launch, workflow) = (run.launch.clone(), run.invocation.workflow.clone());
+        Self { code: run.code.clone(), inline: Vec::new(), launch, workflow }
     }
 }
 
@@ -270,7 +272,13 @@ impl Publisher {
         if prepared.code.plan != run.code.plan {
             self.check_checkpoint_fits(run, &prepared, &launch).await?;
         }
-        Ok(Continuation { code: prepared.code.clone(), inline: prepared.inline.clone(), launch })
+        let (code, inline) = (prepared.code.clone(), prepared.inline.clone());
+        Ok(Continuation {
+            code,
+            inline,
+            launch,
+            workflow: prepared.plan.entry_workflow().name.clone(),
+        })
     }
 
     /// Refusing here leaves the run as it is, where a runner could only fail it.
@@ -311,7 +319,7 @@ impl Publisher {
             version: self.version_for(&next.launch).max(parent.format),
             launch: next.launch,
             code: next.code,
-            invocation,
+            invocation: Invocation { workflow: next.workflow, ..invocation },
             parent: Some((parent, relation)),
             note,
         };

@@ -3,6 +3,7 @@
 //! A replay never sends a letter's bytes: it asks the run store what the run needs now. A letter
 //! leaves its queue only after that, so an interrupted command can be repeated.
 
+use schemars::JsonSchema;
 use std::{
     collections::{HashMap, HashSet},
     time::{Duration, SystemTime},
@@ -30,7 +31,7 @@ const REPLAYS_AT_ONCE: usize = 32;
 /// For all of a request's replays, during which nobody else can read the letters.
 const REPLAY_TIME_MAX: Duration = Duration::from_secs(30);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Letter {
     /// A digest of the letter, so it is the same for every reader.
     pub id: String,
@@ -45,7 +46,7 @@ pub struct Letter {
     pub body: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Letters<T> {
     /// Oldest first.
     pub letters: Vec<T>,
@@ -53,7 +54,7 @@ pub struct Letters<T> {
     pub unread: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Settled {
     pub id: String,
     pub run_id: Option<RunId>,
@@ -62,7 +63,7 @@ pub struct Settled {
 }
 
 /// Only a refused letter stays in the queue.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "outcome", rename_all = "snake_case")]
 pub enum Fate {
     Dispatched,
@@ -135,6 +136,10 @@ impl Publisher {
         }
         let ids: HashSet<_> = ids.into_iter().collect();
         chosen.retain(|entry| all || ids.contains(&entry.letter.id));
+        let action =
+            if matches!(disposal, Disposal::Drop) { "dlq.dropped" } else { "dlq.replayed" };
+        self.audit_intent(caller, action, "dlq", serde_json::json!({"letters": chosen.len()}))
+            .await?;
         // A run may have several letters, and is seen to once.
         let runs: HashSet<_> = chosen.iter().map(|entry| entry.run.clone()).collect();
         let deadline = Instant::now() + REPLAY_TIME_MAX;

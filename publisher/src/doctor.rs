@@ -3,6 +3,7 @@
 //! It needs no running publisher, so the CLI does the same when one will not start. Like a
 //! start-up, it creates what is missing. Its own traces are one blob and one empty queue.
 
+use schemars::JsonSchema;
 use std::{fmt::Display, time::Duration};
 
 use anyhow::{Context as _, ensure};
@@ -32,13 +33,13 @@ const FIX_S3: &str = "check BOTFERRY_S3_BUCKET, BOTFERRY_S3_ENDPOINT, AWS_REGION
 const FIX_RABBIT: &str = "check the host, credentials and virtual host in BOTFERRY_AMQP_URL; the \
     user needs configure, write and read there, and `rabbitmq-diagnostics alarms` must show none";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub ok: bool,
     pub checks: Vec<Check>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     pub name: String,
     pub status: Verdict,
@@ -46,7 +47,7 @@ pub struct Check {
     pub fix: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Ok,

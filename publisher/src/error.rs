@@ -10,10 +10,11 @@ use botferry_engine::{fleet::FleetRefusal, graph::InputError};
 use botferry_lang::Diagnostic;
 use botferry_ledger::LedgerError;
 use botferry_types::{Coded, error_chain};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[error("{error}")]
 pub struct ApiError {
     pub error_code: String,
@@ -49,10 +50,11 @@ impl ApiError {
         self
     }
 
-    fn status(&self) -> StatusCode {
+    pub(crate) fn status(&self) -> StatusCode {
         match self.error_code.as_str() {
             "invalid_request" => StatusCode::BAD_REQUEST,
             "unauthorized" => StatusCode::UNAUTHORIZED,
+            "forbidden" => StatusCode::FORBIDDEN,
             "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
             "request_too_large" => StatusCode::PAYLOAD_TOO_LARGE,
             "service_unavailable" | "may_have_started" | "process_retired" => {
@@ -66,7 +68,7 @@ impl ApiError {
             "service_unusable" | "record_unreadable" | "blob_missing" | "blob_corrupt"
             | "workspace_damaged" => StatusCode::INTERNAL_SERVER_ERROR,
             code if code.ends_with("_not_found") => StatusCode::NOT_FOUND,
-            code if code.starts_with("run_") => StatusCode::CONFLICT,
+            code if code.starts_with("run_") || code.ends_with("_exists") => StatusCode::CONFLICT,
             _ => StatusCode::UNPROCESSABLE_ENTITY,
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! A root run's id starts with the time of its launch, so a span of time is a range of ids.
 
+use schemars::JsonSchema;
 use std::time::Duration;
 
 use botferry_engine::lifecycle::{RunSummary, Status};
@@ -12,7 +13,7 @@ use uuid::Uuid;
 use crate::{ApiError, request::check_items};
 
 /// A run must match every field that is given.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Filter {
     /// Runs of this bot. NAME covers NAME/FILE.bot too

@@ -12,7 +12,7 @@ use botferry_engine::{
     lifecycle::{RunSummary, Status},
 };
 use botferry_ledger::{LedgerError, Permit};
-use botferry_store::{Leases, Written};
+use botferry_store::{Leases, RecordWrite, Written};
 use botferry_types::Tenant;
 use tokio::time::Instant;
 
@@ -59,21 +59,27 @@ impl Publisher {
         Ok(census.status(backlog, &owners))
     }
 
-    pub(crate) async fn promote(&self, epoch: u64) -> Result<(), ApiError> {
+    pub(crate) async fn promote(&self, epoch: u64, audit: RecordWrite) -> Result<(), ApiError> {
         let (backlog, owners) = tokio::try_join!(self.ledger.backlog(), self.ledger.owners())?;
-        let revision = self.change_fleet(|census| census.promote(epoch, &backlog, &owners)).await?;
+        let revision =
+            self.change_fleet(audit, |census| census.promote(epoch, &backlog, &owners)).await?;
         // Those above the mark too, since they stamp it on messages.
         self.await_acknowledgments(revision, |_| true).await
     }
 
-    /// Returns the revision that has the change.
+    /// Returns the revision that has the change. The audit row goes first, so no change lacks one.
     pub(crate) async fn change_fleet(
         &self,
+        audit: RecordWrite,
         decide: impl Fn(&Census) -> Result<Fleet, FleetRefusal>,
     ) -> Result<u64, ApiError> {
+        let mut audit = Some(audit);
         loop {
             let census = self.ledger.census(Leases::Live).await?;
             let next = decide(&census)?;
+            if let Some(row) = audit.take_if(|_| next != census.fleet) {
+                self.ledger.commit(vec![row]).await?;
+            }
             if next == census.fleet || self.ledger.replace_fleet(&next).await? == Written::Applied {
                 tracing::info!(
                     next.mark,

@@ -29,20 +29,49 @@ pub fn new_run_id() -> RunId {
 }
 
 impl Caller {
+    /// Whoever admits it fills in the workflow.
     pub fn invocation(&self, idempotency: Option<Idempotency>) -> Invocation {
-        let (actor, traceparent) = (self.actor.clone(), self.traceparent.clone());
-        Invocation { id: new_run_id(), actor, retry: 0, idempotency, traceparent }
+        Invocation {
+            id: new_run_id(),
+            actor: self.actor.clone(),
+            trigger: self.trigger.clone(),
+            client: self.client.clone(),
+            workflow: String::new(),
+            retry: 0,
+            idempotency,
+            traceparent: self.traceparent.clone(),
+        }
     }
 }
 
 impl Publisher {
+    /// The request's own idempotency key outranks `key`. A key that a surface makes up holds a
+    /// newline, which no caller's can.
     pub(crate) async fn launch(
         &self,
         caller: &Caller,
-        request: LaunchRequest,
-        idempotency_key: Option<String>,
+        mut request: LaunchRequest,
+        key: Option<String>,
     ) -> Result<Launched, ApiError> {
-        let idempotency = idempotency_key.map(|key| idempotency(key, &request)).transpose()?;
+        request.idempotency_key.as_deref().map(check_idempotency_key).transpose()?;
+        let key = request.idempotency_key.take().or(key);
+        let (idempotency, bot) = (key.map(|key| idempotency(key, &request)), request.bot.clone());
+        let launched = self.launch_once(caller, request, idempotency).await;
+        let answer = match &launched {
+            Ok(Launched::New(_)) => return launched,
+            Ok(Launched::Before(run)) => Ok(&run.run_id),
+            Err(refusal) => Err(refusal),
+        };
+        self.record_unadmitted(caller, bot.as_deref(), answer).await;
+        launched
+    }
+
+    async fn launch_once(
+        &self,
+        caller: &Caller,
+        request: LaunchRequest,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Launched, ApiError> {
         let admitted = self.launch_anew(caller, request, idempotency.clone()).await;
         let (refusal, idempotency) = match (admitted, idempotency) {
             (Err(refusal), Some(idempotency)) => (refusal, idempotency),
@@ -96,7 +125,8 @@ impl Publisher {
             rebuildable: request.rebuildable,
             retry,
         };
-        let invocation = caller.invocation(idempotency);
+        let workflow = prepared.plan.entry_workflow().name.clone();
+        let invocation = Invocation { workflow, ..caller.invocation(idempotency) };
         let key = RunKey::new(&caller.tenant, &invocation.id);
         let (code, version) = (prepared.code.clone(), self.version_for(&launch));
         self.admit(
@@ -127,7 +157,7 @@ impl Publisher {
         Ok(stored)
     }
 
-    /// Records the run, and with that accepts it. Its message follows.
+    /// Records the run with its invocation and audit row, and with that accepts it. Its message follows.
     pub(crate) async fn admit(
         &self,
         admission: Admission<'_>,
@@ -140,6 +170,7 @@ impl Publisher {
         let span = caller.child("launch");
         let mut run = admission.into_run(Timestamp::now());
         run.invocation.traceparent = span.describe(&run).traceparent();
+        #[expect(clippy::disallowed_methods, reason = "the one place where a run is made")]
         let created = self.ledger.create(&run).await;
         if let Err(error) = &created {
             span.fail(error.code());
@@ -169,15 +200,20 @@ impl Publisher {
     }
 }
 
-fn idempotency(key: String, request: &LaunchRequest) -> Result<Idempotency, ApiError> {
-    if !(1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) {
-        let message = format!("`Idempotency-Key` takes 1 to {IDEMPOTENCY_KEY_BYTES_MAX} bytes");
-        return Err(ApiError::invalid(message));
+pub fn check_idempotency_key(key: &str) -> Result<(), ApiError> {
+    if (1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) && !key.contains(char::is_control) {
+        return Ok(());
     }
+    Err(ApiError::invalid(format!(
+        "an `Idempotency-Key` takes 1 to {IDEMPOTENCY_KEY_BYTES_MAX} bytes, without control characters"
+    )))
+}
+
+fn idempotency(key: String, request: &LaunchRequest) -> Idempotency {
     // Written anew, so that spacing and the order of keys do not count.
-    let mut request = serde_json::to_value(request).expect("a request is plain data");
+    let mut request = serde_json::json!(request);
     request.sort_all_objects();
-    Ok(Idempotency { key, request: Digest::of(request.to_string()) })
+    Idempotency { key, request: Digest::of(request.to_string()) }
 }
 
 /// Refuses a plan that needs what is not executed and not waived. Returns whether a waiver applies.

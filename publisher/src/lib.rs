@@ -3,7 +3,11 @@
 //! A launch is accepted once its run is in the store. Everything after that is repaired by
 //! [`Upkeep`] if it fails, so a publisher can be killed at any moment.
 
+mod access;
+mod audit;
+mod bots;
 pub mod bulk;
+mod callbacks;
 mod code;
 mod control;
 pub mod dead_letters;
@@ -11,15 +15,21 @@ pub mod doctor;
 mod error;
 mod filter;
 mod fleet;
+mod gc;
 mod http;
+mod invocations;
 mod launch;
 mod outbox;
 mod relay;
 pub mod request;
+mod schedules;
+mod secrets;
 mod server;
+mod sharing;
 mod sweeper;
 mod upkeep;
 mod waiters;
+mod webhooks;
 
 use std::{
     sync::{Arc, atomic::AtomicBool},
@@ -30,10 +40,11 @@ use botferry_bundle::Catalog;
 use botferry_engine::fleet::Role;
 use botferry_ledger::{Ledger, Membership};
 use botferry_server::Setbacks;
-use botferry_types::{Digest, Tenant};
+use botferry_types::Digest;
 use prometheus_client::metrics::counter::Counter;
 use tokio_util::sync::CancellationToken;
 
+use access::Caller;
 pub use error::{ApiError, refusal_of};
 pub use upkeep::Upkeep;
 
@@ -60,15 +71,6 @@ pub struct Publisher {
     setbacks: Setbacks,
     /// Ends held replies and streams, so that a shutdown need not wait for them.
     stopping: CancellationToken,
-}
-
-/// Who is asking.
-#[derive(Clone, Debug)]
-struct Caller {
-    tenant: Tenant,
-    actor: String,
-    /// From the request, if that has a valid one.
-    traceparent: Option<String>,
 }
 
 impl Publisher {

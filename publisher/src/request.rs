@@ -1,5 +1,6 @@
 //! The bodies of requests. A field that is not known is refused by name.
 
+use schemars::JsonSchema;
 use std::{collections::BTreeMap, time::Duration};
 
 use botferry_bundle::Snapshot;
@@ -18,7 +19,7 @@ const RETRIES_MAX: u32 = 100;
 const BACKOFF_DEFAULT: Duration = Duration::from_secs(1);
 
 /// Exactly one of `bot`, `source` and `snapshot` says what to run.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LaunchRequest {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,9 +47,12 @@ pub struct LaunchRequest {
     pub rebuildable: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<RetryRequest>,
+    /// In place of the `Idempotency-Key` header.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub idempotency_key: Option<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RetryRequest {
     pub retries: u32,
@@ -57,7 +61,7 @@ pub struct RetryRequest {
 }
 
 /// At most one of `source`, `snapshot` and `frozen` may be given.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ResumeRequest {
     pub answers: Map<String, Value>,
@@ -73,7 +77,7 @@ pub struct ResumeRequest {
     pub without: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ForkRequest {
     pub vars: Map<String, Value>,
@@ -84,7 +88,7 @@ pub struct ForkRequest {
 }
 
 /// Only a resume takes `force` and `frozen`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BulkRequest {
     pub filter: Filter,
@@ -95,21 +99,21 @@ pub struct BulkRequest {
 }
 
 /// One of the two says which dead letters are meant.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LettersRequest {
     pub ids: Vec<String>,
     pub all: bool,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct PromoteRequest {
     pub epoch: Option<u64>,
 }
 
 /// Exactly one of the first four says what is held.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct HoldRequest {
     pub bot: Option<String>,
@@ -134,7 +138,7 @@ impl HoldRequest {
 }
 
 /// The body of a route that takes no options.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Nothing {}
 

@@ -4,6 +4,7 @@
 //! layer's name can go into a path without a second look.
 
 use botferry_types::Digest;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error as _};
 
 use crate::{
@@ -16,8 +17,9 @@ pub const SNAPSHOT_FORMAT: u32 = 1;
 /// Holds a layer for each file, under the longest name with every character escaped.
 pub const SNAPSHOT_BYTES_MAX: usize = 2048 * COLLECTION_FILES_MAX;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(remote = "Self", deny_unknown_fields)]
+#[schemars(!remote)]
 pub struct Snapshot {
     pub format: u32,
     /// The name of the layer that holds the entry.
@@ -31,7 +33,7 @@ pub struct Snapshot {
 
 /// How the root travelled. Any other directory travelled whole exactly if it holds a `main.bot`,
 /// so this is all that compiling from the layers needs to know.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RootKind {
     Bundle,
@@ -39,7 +41,7 @@ pub enum RootKind {
     Inline,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LayerRef {
     /// The top-level directory that the layer fills.

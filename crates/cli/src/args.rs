@@ -9,6 +9,7 @@ use botferry_types::{PoolName, RunId};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::{
+    audit::Audit,
     dead_letters::Dlq,
     fleet::{Held, Rollout},
 };
@@ -106,6 +107,9 @@ pub enum Command {
     /// Inspect and steer runs
     #[command(subcommand)]
     Runs(Runs),
+    /// See who launched or changed what
+    #[command(subcommand)]
+    Audit(Audit),
     /// Follow and finish an upgrade of the fleet
     #[command(subcommand)]
     Rollout(Rollout),
@@ -312,6 +316,9 @@ pub struct ListQuery {
     pub status: Option<String>,
     #[arg(long)]
     pub bot: Option<String>,
+    /// Only runs that have this label
+    #[arg(long = "label", value_name = "NAME=VALUE")]
+    pub labels: Vec<String>,
     /// [default: 50]
     #[arg(long)]
     pub limit: Option<String>,

@@ -24,7 +24,7 @@ pub async fn execute(
     mut request: BulkRequest,
 ) -> Result<Exit, ApiError> {
     let path = ["bulk", verb];
-    let mut page: BulkPage = post(client, &path, &[], &request, None).await?;
+    let mut page: BulkPage = post(client, &path, &request, None).await?;
     let mut counts = BTreeMap::<String, u64>::new();
     let json = |text: &str| output.bytes(if output.json { text.as_bytes() } else { b"" });
     json("{\"runs\": [");
@@ -42,7 +42,7 @@ pub async fn execute(
         if request.cursor.is_none() {
             break None;
         }
-        match post(client, &path, &[], &request, None).await {
+        match post(client, &path, &request, None).await {
             Ok(next) => page = next,
             Err(error) => break Some(error),
         }

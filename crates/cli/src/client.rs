@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use axum::{
     body::Body,
-    http::{Method, Request, Response, header::AUTHORIZATION},
+    http::{
+        Method, Request, Response,
+        header::{AUTHORIZATION, USER_AGENT},
+    },
 };
 use backon::{ExponentialBuilder, Retryable as _};
 use botferry_publisher::ApiError;
@@ -115,13 +118,14 @@ impl Client {
         headers: &[(&str, &str)],
         body: Bytes,
     ) -> Result<Body, ApiError> {
-        let mut request = Request::builder().method(method).uri(url.as_str());
+        let agent = concat!("botferry/", env!("CARGO_PKG_VERSION"));
+        let mut request =
+            Request::builder().method(method).uri(url.as_str()).header(USER_AGENT, agent);
         for (name, value) in headers {
             request = request.header(*name, value.as_bytes());
         }
         let request = request.header(AUTHORIZATION, format!("Bearer {}", self.token)).body(body);
-        let request =
-            request.map_err(|error| invalid_setting(format!("the token or key: {error}")))?;
+        let request = request.map_err(|error| invalid_setting(format!("the token: {error}")))?;
         let response: Response<Body> = match &self.transport {
             Transport::Embedded(embedded) => {
                 let Ok(response) = embedded.router.clone().oneshot(request.map(Body::from)).await;

@@ -64,11 +64,11 @@ async fn dispose(
     Picked { ids, all }: Picked,
 ) -> Result<Exit, ApiError> {
     let (path, request) = (["dlq", verb], LettersRequest { ids, all });
-    let mut done: Letters<Settled> = post(client, &path, &[], &request, None).await?;
+    let mut done: Letters<Settled> = post(client, &path, &request, None).await?;
     // Counted now, so that letters which keep coming cannot keep the command going.
     let rounds = if all { done.unread.div_ceil(DEAD_LETTERS_READ_MAX.into()) } else { 0 };
     for _ in 0..rounds {
-        let more: Letters<Settled> = post(client, &path, &[], &request, None).await?;
+        let more: Letters<Settled> = post(client, &path, &request, None).await?;
         done.letters.extend(more.letters);
         done.unread = more.unread;
     }

@@ -54,7 +54,7 @@ pub async fn execute(output: &Output, target: &Target) -> Exit {
 
 async fn ask(target: &Target) -> Result<Vec<Check>, ApiError> {
     let client = Client::connect(target).await?;
-    Ok(post::<Report>(&client, &["doctor"], &[], &json!({}), None).await?.checks)
+    Ok(post::<Report>(&client, &["doctor"], &json!({}), None).await?.checks)
 }
 
 async fn remote(target: &Target) -> Vec<Check> {

@@ -96,7 +96,6 @@ pub async fn follow(
                     let _ = post::<RunSummary>(
                         client,
                         &["runs", run_id.as_str(), "cancel"],
-                        &[],
                         &json!({}),
                         None,
                     )

@@ -99,9 +99,9 @@ async fn submit(client: &Client, launch: Launch) -> Result<RunSummary, ApiError>
         without: launch.allowances.without,
         rebuildable: launch.rebuildable,
         retry: launch.retries.map(|retries| RetryRequest { retries, backoff: launch.backoff }),
+        idempotency_key: launch.idempotency_key,
     };
-    let key = launch.idempotency_key.as_deref().map(|key| ("idempotency-key", key));
-    post(client, &["runs"], key.as_slice(), &request, frozen.as_ref()).await.map_err(|mut error| {
+    post(client, &["runs"], &request, frozen.as_ref()).await.map_err(|mut error| {
         if name.is_some() && matches!(&*error.error_code, "bot_not_found" | "invalid_bot_name") {
             error.error.push_str(", and there is no such path here");
         }
@@ -113,13 +113,11 @@ async fn submit(client: &Client, launch: Launch) -> Result<RunSummary, ApiError>
 pub async fn post<T: DeserializeOwned>(
     client: &Client,
     path: &[&str],
-    headers: &[(&str, &str)],
     request: &impl Serialize,
     frozen: Option<&Frozen>,
 ) -> Result<T, ApiError> {
     let (url, body) = (client.url(path, &[]), serde_json::to_vec(request).expect("plain data"));
-    let (body, headers) =
-        (Bytes::from(body), [headers, &[("content-type", "application/json")]].concat());
+    let (body, headers) = (Bytes::from(body), [("content-type", "application/json")]);
     let mut unsent: Vec<_> = frozen.iter().flat_map(|frozen| &frozen.layers).collect();
     loop {
         // During a rollout, a retired publisher may still be asked. It has changed nothing.

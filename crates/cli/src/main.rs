@@ -2,6 +2,7 @@
 //! is no cluster. Both ways, a command takes the same route.
 
 mod args;
+mod audit;
 mod author;
 mod bulk;
 mod client;
@@ -11,6 +12,7 @@ mod embedded;
 mod fleet;
 mod follow;
 mod launch;
+mod listing;
 mod output;
 mod render;
 mod runs;
@@ -42,6 +44,7 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Graph { bot, format } => author::graph(output, &bot, &target, format),
         Command::New { directory } => author::scaffold(output, &directory),
         Command::Pack { directory, output: file } => author::pack(output, &directory, file),
+        Command::Audit(command) => audit::execute(&connect().await?, output, command).await,
         Command::Rollout(command) => fleet::rollout(&connect().await?, output, command).await,
         Command::Hold { held, reason } => {
             fleet::brake(&connect().await?, output, "hold", held, reason).await

@@ -5,6 +5,7 @@ use std::io::{self, Write as _};
 use botferry_engine::lifecycle::Status;
 use botferry_lang::Diagnostic;
 use botferry_publisher::ApiError;
+use botferry_types::steers_terminal;
 use serde::Serialize;
 
 #[derive(Clone, Copy)]
@@ -37,7 +38,7 @@ pub fn printable(text: &str) -> String {
     for character in text.chars() {
         match character {
             '\n' | '\t' => shown.push(character),
-            _ if character.is_control() => shown.extend(character.escape_default()),
+            _ if steers_terminal(character) => shown.extend(character.escape_default()),
             _ => shown.push(character),
         }
     }

@@ -114,8 +114,15 @@ impl From<Chosen> for BulkRequest {
 
 impl Commands<'_> {
     async fn list(&self, query: ListQuery) -> Result<Exit, ApiError> {
-        let ListQuery { status, bot, limit, cursor } = &query;
-        let query = [("status", status), ("bot", bot), ("limit", limit), ("cursor", cursor)];
+        let ListQuery { status, bot, labels, limit, cursor } = &query;
+        let label = &Some(labels.join(","));
+        let query = [
+            ("status", status),
+            ("bot", bot),
+            ("label", label),
+            ("limit", limit),
+            ("cursor", cursor),
+        ];
         let query = query.map(|(name, value)| (name, value.as_deref().unwrap_or_default()));
         let page: Value = self.client.get(&self.client.url(&["runs"], &query)).await?;
         let runs = Vec::<RunSummary>::deserialize(&page["runs"]).map_err(unexpected)?;
@@ -140,8 +147,7 @@ impl Commands<'_> {
     }
 
     async fn request(&self, run_id: &RunId, verb: &str) -> Result<Exit, ApiError> {
-        post::<RunSummary>(self.client, &["runs", run_id.as_str(), verb], &[], &json!({}), None)
-            .await?;
+        post::<RunSummary>(self.client, &["runs", run_id.as_str(), verb], &json!({}), None).await?;
         tended(self.client, run_id, self.show(run_id, REQUEST_HOLD)).await
     }
 
@@ -152,8 +158,7 @@ impl Commands<'_> {
         request: &impl Serialize,
         frozen: Option<&Frozen>,
     ) -> Result<Exit, ApiError> {
-        let run =
-            post(self.client, &["runs", target.run.as_str(), verb], &[], request, frozen).await?;
+        let run = post(self.client, &["runs", target.run.as_str(), verb], request, frozen).await?;
         if target.detach {
             return Ok(detach(self.client, self.output, &run));
         }

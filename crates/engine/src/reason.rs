@@ -1,6 +1,8 @@
 //! Why something stopped.
 
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize, schemars::JsonSchema,
+)]
 #[serde(deny_unknown_fields)]
 pub struct Reason {
     /// UPPER_SNAKE, from the engine or from a named `fail` node.

@@ -60,7 +60,7 @@ impl fmt::Display for Diagnostic {
 pub(crate) fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if botferry_types::steers_terminal(c) {
             out.extend(c.escape_default());
         } else {
             out.push(c);

@@ -12,6 +12,7 @@ mod files;
 mod journal;
 mod membership;
 mod message;
+mod records;
 mod registry;
 mod row;
 mod tenure;
@@ -31,6 +32,8 @@ pub use error::{LedgerError, patiently};
 pub use files::{BlockingBlobs, saved_workspace};
 pub use journal::EventPage;
 pub use membership::{BUILD, Membership, Permit};
+pub use records::{Kept, Kind};
+pub use row::label_tag;
 pub use tenure::{LEASE_DEFAULT, Tenure, parse_lease};
 
 /// The versions that this build reads.

@@ -24,9 +24,21 @@ pub fn of_run(run: &Run) -> RunRow {
         owner: run.owner().cloned(),
         has_request: run.request().is_some(),
         owes: owes_projections(run) || run.awaits_publisher(),
+        tags: tags(run),
+        audit: Some(json(&run.audit_row())),
         summary: json(&run.summary(None)),
         body: json(run),
     }
+}
+
+/// Neither part holds a newline.
+pub fn label_tag(name: &str, value: &str) -> String {
+    format!("label\n{name}\n{value}")
+}
+
+/// What a run and its children can be listed by.
+fn tags(run: &Run) -> Vec<String> {
+    run.launch.labels.iter().map(|(name, value)| label_tag(name, value)).collect()
 }
 
 /// A running run has a next write, which makes up for projections that a crash left out.
@@ -46,6 +58,8 @@ pub fn of_child(root: &Run, child: &Child) -> RunRow {
         owner: None,
         has_request: false,
         owes: false,
+        tags: tags(root),
+        audit: None,
         summary: json(&summary),
         body: json(&Projection::V1(child.clone())),
     }

@@ -1,6 +1,6 @@
 //! How a server starts, listens and stops.
 
-use std::process::ExitCode;
+use std::{net::SocketAddr, process::ExitCode};
 
 use anyhow::Context as _;
 use axum::{Router, serve::ListenerExt as _};
@@ -58,6 +58,7 @@ pub async fn serve(
     let url = format!("http://{}", listener.local_addr()?);
     tracing::info!("listening on {url}");
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let server = axum::serve(listener, router).with_graceful_shutdown(stop.cancelled_owned());
+    let service = router.into_make_service_with_connect_info::<SocketAddr>();
+    let server = axum::serve(listener, service).with_graceful_shutdown(stop.cancelled_owned());
     Ok((url, async { Ok(server.await?) }))
 }

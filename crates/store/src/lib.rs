@@ -6,8 +6,10 @@ mod blobs;
 mod error;
 mod files;
 mod limits;
+mod records;
 mod runs;
 
 pub use blobs::*;
 pub use error::StoreError;
+pub use records::*;
 pub use runs::*;

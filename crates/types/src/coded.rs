@@ -24,3 +24,8 @@ pub fn error_chain(error: &dyn Error) -> String {
     }
     line
 }
+
+/// Control characters, and those that change the direction of writing.
+pub fn steers_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}

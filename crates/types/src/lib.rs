@@ -8,7 +8,7 @@ mod digest;
 mod names;
 mod timestamp;
 
-pub use coded::{Coded, error_chain};
+pub use coded::{Coded, error_chain, steers_terminal};
 pub use digest::{Digest, Hasher, InvalidDigest};
-pub use names::{InvalidName, PoolName, RunId, RunKey, RunnerId, Tenant};
+pub use names::{InvalidName, Name, PoolName, RunId, RunKey, RunnerId, Tenant};
 pub use timestamp::Timestamp;

@@ -82,6 +82,10 @@ name!(
     PoolName, "pool name"
 );
 name!(
+    /// What a user calls a schedule, a webhook or a token.
+    Name, "name"
+);
+name!(
     /// One runner process, and the name of its lease. Never reused.
     RunnerId, "runner id"
 );
@@ -93,6 +97,13 @@ name!(
 impl Default for Tenant {
     fn default() -> Self {
         Self("default".into())
+    }
+}
+
+impl Tenant {
+    /// Owns what belongs to no team, such as the platform's bots. No token acts in it.
+    pub fn platform() -> Self {
+        Self("_platform".into())
     }
 }
 

@@ -15,11 +15,21 @@ impl Timestamp {
         Self::default().plus(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
     }
 
+    /// Since 1970. Stops at the instants that RFC 3339 can write.
+    pub fn from_millis(millis: i64) -> Self {
+        let [first, last] = [jiff::Timestamp::MIN, jiff::Timestamp::MAX];
+        Self(millis.clamp(first.as_millisecond(), last.as_millisecond()))
+    }
+
+    pub fn as_millis(self) -> i64 {
+        self.0
+    }
+
     /// Stops at the last instant that RFC 3339 can write.
     #[must_use]
     pub fn plus(self, duration: Duration) -> Self {
         let millis = i64::try_from(duration.as_millis()).unwrap_or(i64::MAX);
-        Self(self.0.saturating_add(millis).min(jiff::Timestamp::MAX.as_millisecond()))
+        Self::from_millis(self.0.saturating_add(millis))
     }
 
     /// Zero if `earlier` is in fact later.
@@ -45,6 +55,20 @@ impl TryFrom<String> for Timestamp {
 impl serde::Serialize for Timestamp {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(self)
+    }
+}
+
+impl schemars::JsonSchema for Timestamp {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Timestamp".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "string", "format": "date-time"})
     }
 }
 

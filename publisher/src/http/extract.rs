@@ -5,10 +5,9 @@ use std::{collections::HashMap, error::Error as _, sync::Arc, time::Duration};
 use axum::{
     body::Body,
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
-    http::{header::AUTHORIZATION, request::Parts},
+    http::request::Parts,
 };
-use botferry_server::Span;
-use botferry_types::{Digest, RunKey, Tenant, error_chain};
+use botferry_types::{Name, RunKey, error_chain};
 use bytes::Bytes;
 use http_body_util::BodyExt as _;
 use serde::de::DeserializeOwned;
@@ -24,28 +23,11 @@ const PAGE_ITEMS_MAX: usize = 1000;
 /// A longer `wait` is cut to this, and the caller asks again.
 const WAIT_MAX: Duration = Duration::from_secs(600);
 
-impl FromRequestParts<Arc<Publisher>> for Caller {
+impl<S: Send + Sync> FromRequestParts<S> for Caller {
     type Rejection = ApiError;
 
-    async fn from_request_parts(
-        parts: &mut Parts,
-        state: &Arc<Publisher>,
-    ) -> Result<Self, ApiError> {
-        let header = parts.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let token = header.and_then(|header| header.split_once(' '));
-        match token.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) {
-            // Digests are compared, so the time that it takes says nothing about the token.
-            Some((_, token)) if Digest::of(token.trim()) == state.admin_token => {
-                let header = parts.headers.get("traceparent").and_then(|value| value.to_str().ok());
-                let traceparent = Span::remote(header).traceparent();
-                Ok(Self { tenant: Tenant::default(), actor: "admin".into(), traceparent })
-            }
-            given => {
-                let message = if given.is_some() { "the token is not valid" } else { "no token" };
-                Err(ApiError::new("unauthorized", message)
-                    .hint("send `Authorization: Bearer TOKEN`; the CLI reads BOTFERRY_TOKEN"))
-            }
-        }
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        Ok(parts.extensions.get::<Self>().expect("the route has a role").clone())
     }
 }
 
@@ -72,6 +54,13 @@ impl FromRequestParts<Arc<Publisher>> for Target {
 
 /// The variable parts of the path, by name.
 pub struct Segments(pub HashMap<String, String>);
+
+impl Segments {
+    /// The segment `{name}`.
+    pub fn name(&self) -> Result<Name, ApiError> {
+        self.0["name"].parse().map_err(|error| ApiError::invalid(error_chain(&error)))
+    }
+}
 
 impl<S: Send + Sync> FromRequestParts<S> for Segments {
     type Rejection = ApiError;

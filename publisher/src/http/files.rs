@@ -1,13 +1,14 @@
 //! Routes that move files: a run's workspace out, and a collection's layers in.
 
+use schemars::JsonSchema;
 use std::{io, path::PathBuf, sync::Arc};
 
 use axum::{
     Json,
     body::Body,
     extract::State,
-    http::{StatusCode, header},
-    response::IntoResponse,
+    http::header,
+    response::{IntoResponse, NoContent, Response},
 };
 use botferry_bundle::{LAYER_STORED_BYTES_MAX, verify_stored};
 use botferry_ledger::{LedgerError, off_thread, saved_workspace};
@@ -20,13 +21,22 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{
-    Shared,
+    Routes, Shared,
     extract::{Parameters, Segments, Target, page_size, read_body},
 };
-use crate::{ApiError, Caller, Publisher};
+use crate::{
+    ApiError, Caller, Publisher,
+    access::Role::{Launch, View},
+};
 
 /// Holds two workspaces of the largest size.
 const LISTED_ENTRIES_MAX: u64 = 2 * ENTRIES_MAX as u64;
+
+pub fn routes(routes: &mut Routes) {
+    routes.add("GET /api/runs/{id}/files", View, "list_files", "A run's files", list);
+    routes.add("GET /api/runs/{id}/files/{*path}", View, "get_file", "One file", download);
+    routes.add("PUT /api/layers/{digest}", Launch, "put_layer", "Upload a layer", upload_layer);
+}
 
 /// The workspaces that were listed last, so that each page does not read a whole index again.
 pub struct Listings(Cache<(Tenant, Digest), Arc<[Entry]>, ByEntries>);
@@ -58,14 +68,14 @@ impl Publisher {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListParameters {
     cursor: Option<usize>,
     limit: Option<usize>,
 }
 
-pub async fn list(
+async fn list(
     State(publisher): Shared,
     Target { key, .. }: Target,
     Parameters(parameters): Parameters<ListParameters>,
@@ -101,11 +111,11 @@ impl io::Write for Pipe {
     }
 }
 
-pub async fn download(
+async fn download(
     State(publisher): Shared,
     Target { key, .. }: Target,
     Segments(segments): Segments,
-) -> Result<impl IntoResponse, ApiError> {
+) -> Result<Response, ApiError> {
     let path = PathBuf::from(&segments["path"]);
     let (saved, entries) = publisher.workspace(&key).await?;
     if !entries.iter().any(|entry| entry.path == path && entry.kind == Kind::File) {
@@ -125,15 +135,16 @@ pub async fn download(
         (header::CONTENT_DISPOSITION, "attachment"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
-    Ok((headers, Body::from_stream(futures::stream::poll_fn(move |cx| chunks.poll_recv(cx)))))
+    Ok((headers, Body::from_stream(futures::stream::poll_fn(move |cx| chunks.poll_recv(cx))))
+        .into_response())
 }
 
-pub async fn upload_layer(
+async fn upload_layer(
     State(publisher): Shared,
     caller: Caller,
     Segments(segments): Segments,
     body: Body,
-) -> Result<StatusCode, ApiError> {
+) -> Result<NoContent, ApiError> {
     let digest = segments["digest"].parse();
     let digest: Digest = digest.map_err(|error| ApiError::invalid(error_chain(&error)))?;
     let stored = read_body(body, LAYER_STORED_BYTES_MAX as usize).await?;
@@ -142,5 +153,5 @@ pub async fn upload_layer(
         ApiError::new("layer_invalid", format!("layer {digest}: {}", error_chain(&error)))
     })?;
     publisher.ledger.store_compressed(&caller.tenant, &digest, stored).await?;
-    Ok(StatusCode::NO_CONTENT)
+    Ok(NoContent)
 }

@@ -1,5 +1,6 @@
 //! Routes that page through a run's journal, or stream it.
 
+use schemars::JsonSchema;
 use std::{sync::Arc, time::Duration};
 
 use axum::{
@@ -19,17 +20,29 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Shared,
+    Routes, Shared,
     extract::{Parameters, Target, page_size, wait_time},
 };
-use crate::{ApiError, Publisher};
+use crate::{ApiError, Publisher, access::Role::View};
 
 /// Only a run's settling is announced, so its progress is polled for.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const PAGE_ITEMS_DEFAULT: usize = 1000;
 const STREAM_WAIT: Duration = Duration::from_secs(60);
 
-#[derive(Deserialize)]
+pub fn routes(routes: &mut Routes) {
+    routes.add("GET /api/runs/{id}/events", View, "list_events", "A run's journal", events);
+    routes.add(
+        "GET /api/runs/{id}/operations",
+        View,
+        "list_operations",
+        "A run's operations",
+        operations,
+    );
+    routes.add("GET /api/runs/{id}/logs", View, "list_logs", "What a run printed", logs);
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PageParameters {
     cursor: Option<u64>,
@@ -39,7 +52,7 @@ pub struct PageParameters {
     scope: Option<Scope>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Scope {
     Own,
@@ -96,7 +109,7 @@ fn reply(name: &str, items: impl Serialize, found: &Found, page: &EventPage) -> 
     )
 }
 
-pub async fn events(
+async fn events(
     State(publisher): Shared,
     Target { key, .. }: Target,
     headers: HeaderMap,
@@ -137,7 +150,7 @@ fn event_stream(publisher: Arc<Publisher>, reading: Reading) -> Response {
 }
 
 /// In the order in which they ended. The last page adds those that are still open.
-pub async fn operations(
+async fn operations(
     State(publisher): Shared,
     Target { key, .. }: Target,
     Parameters(parameters): Parameters<PageParameters>,
@@ -156,7 +169,7 @@ pub async fn operations(
     Ok(reply("operations", operations, &found, &page))
 }
 
-pub async fn logs(
+async fn logs(
     State(publisher): Shared,
     Target { key, .. }: Target,
     Parameters(parameters): Parameters<PageParameters>,

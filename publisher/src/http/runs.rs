@@ -1,70 +1,108 @@
-//! Routes that launch, list, show and steer runs.
+//! Routes that list, show and steer runs.
 
+use schemars::JsonSchema;
 use std::time::Duration;
 
 use axum::{
     Json,
     extract::State,
-    http::{HeaderMap, StatusCode},
+    http::StatusCode,
+    response::{IntoResponse, Response},
 };
 use botferry_engine::lifecycle::{Relation, Request, Run, RunDetail, RunSummary, Status};
-use botferry_ledger::{Found, LedgerError};
+use botferry_ledger::{Found, LedgerError, label_tag};
 use botferry_store::RunQuery;
 use botferry_types::{RunId, RunKey};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::{
-    Shared,
+    Routes, Shared,
     extract::{JsonBody, Parameters, Target, page_size, wait_time},
+    openapi::{Described, Operation},
 };
 use crate::{
     ApiError, Caller, Publisher,
-    launch::Launched,
-    request::{ForkRequest, LaunchRequest, Nothing, ResumeRequest},
+    access::Role::{Launch, View},
+    request::{ForkRequest, Nothing, ResumeRequest},
 };
 
 /// How often a held reply looks for itself, in case a notice was lost.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
-type Reply = Result<(StatusCode, Json<RunSummary>), ApiError>;
-
-/// 202 while something is still to come of the request.
-fn reply(run: Run) -> (StatusCode, Json<RunSummary>) {
-    let status = if run.status().is_settled() { StatusCode::OK } else { StatusCode::ACCEPTED };
-    (status, Json(run.summary(None)))
+pub fn routes(routes: &mut Routes) {
+    routes.add("GET /api/runs", View, "list_runs", "List runs, newest first", list);
+    routes.add("GET /api/runs/{id}", View, "get_run", "Show a run", show);
+    routes.add("POST /api/runs/{id}/cancel", Launch, "cancel_run", "Stop a run for good", cancel);
+    routes.add("POST /api/runs/{id}/pause", Launch, "pause_run", "Pause a run", pause);
+    routes.add("POST /api/runs/{id}/resume", Launch, "resume_run", "Continue a run", resume);
+    routes.add("POST /api/runs/{id}/retry", Launch, "retry_run", "Retry a run", retry);
+    routes.add("POST /api/runs/{id}/replay", Launch, "replay_run", "Start a run again", replay);
+    routes.add("POST /api/runs/{id}/fork", Launch, "fork_run", "Fork a run", fork);
 }
 
-pub async fn launch(
-    State(publisher): Shared,
-    caller: Caller,
-    headers: HeaderMap,
-    JsonBody(request): JsonBody<LaunchRequest>,
-) -> Reply {
-    let key = headers.get("idempotency-key").map(|key| String::from_utf8(key.as_bytes().into()));
-    let key = key.transpose().map_err(|_| ApiError::invalid("`Idempotency-Key` is not UTF-8"))?;
-    Ok(match publisher.launch(&caller, request, key).await? {
-        Launched::New(run) => reply(run),
-        Launched::Before(run) => (StatusCode::OK, Json(run.summary(None))),
-    })
+/// The run that a request has led to: 202 while something is still to come of the request.
+pub struct Steered(StatusCode, RunSummary);
+
+impl Steered {
+    pub fn repeated(run: &Run) -> Self {
+        Self(StatusCode::OK, run.summary(None))
+    }
 }
 
-#[derive(Deserialize)]
+impl From<Run> for Steered {
+    fn from(run: Run) -> Self {
+        let status = if run.status().is_settled() { StatusCode::OK } else { StatusCode::ACCEPTED };
+        Self(status, run.summary(None))
+    }
+}
+
+impl IntoResponse for Steered {
+    fn into_response(self) -> Response {
+        (self.0, Json(self.1)).into_response()
+    }
+}
+
+impl Described for Steered {
+    fn describe(operation: &mut Operation) {
+        operation.answers::<RunSummary>(200, "Done, now or before");
+        operation.answers::<RunSummary>(202, "Accepted");
+    }
+}
+
+type Reply = Result<Steered, ApiError>;
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListParameters {
     status: Option<Status>,
     bot: Option<String>,
+    /// `NAME=VALUE`, or several with commas between them, all of which a run must have.
+    label: Option<String>,
     limit: Option<usize>,
     cursor: Option<RunId>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct RunPage {
     runs: Vec<RunSummary>,
     next_cursor: Option<RunId>,
 }
 
-pub async fn list(
+/// A comma belongs to a value unless a `NAME=` follows it.
+fn label_tags(filter: &str) -> Result<Vec<String>, ApiError> {
+    let mut tags: Vec<String> = Vec::new();
+    for part in filter.split(',') {
+        match (part.split_once('='), tags.last_mut()) {
+            (Some((name, value)), _) => tags.push(label_tag(name, value)),
+            (None, Some(tag)) => tag.extend([",", part]),
+            (None, None) => return Err(ApiError::invalid("write `label` as NAME=VALUE")),
+        }
+    }
+    Ok(tags)
+}
+
+async fn list(
     State(publisher): Shared,
     caller: Caller,
     Parameters(parameters): Parameters<ListParameters>,
@@ -73,6 +111,7 @@ pub async fn list(
     let query = RunQuery {
         status: parameters.status.map(|status| status.to_string()),
         bot: parameters.bot,
+        tags: parameters.label.as_deref().map(label_tags).transpose()?.unwrap_or_default(),
         before: parameters.cursor,
         limit: limit + 1,
     };
@@ -89,13 +128,13 @@ pub async fn list(
     Ok(Json(RunPage { runs, next_cursor }))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShowParameters {
     wait: Option<String>,
 }
 
-pub async fn show(
+async fn show(
     State(publisher): Shared,
     Target { key, .. }: Target,
     Parameters(parameters): Parameters<ShowParameters>,
@@ -141,34 +180,50 @@ impl Publisher {
     }
 }
 
-pub async fn cancel(State(publisher): Shared, target: Target, _: JsonBody<Nothing>) -> Reply {
-    publisher.request(&target.key, Request::Cancel).await.map(reply)
+async fn cancel(State(publisher): Shared, target: Target, _: JsonBody<Nothing>) -> Reply {
+    publisher.request(&target.key, Request::Cancel).await.map(Steered::from)
 }
 
-pub async fn pause(State(publisher): Shared, target: Target, _: JsonBody<Nothing>) -> Reply {
-    publisher.request(&target.key, Request::Pause).await.map(reply)
+async fn pause(State(publisher): Shared, target: Target, _: JsonBody<Nothing>) -> Reply {
+    publisher.request(&target.key, Request::Pause).await.map(Steered::from)
 }
 
-pub async fn resume(
+/// Answers a request that could have made a run.
+async fn continued(publisher: &Publisher, caller: &Caller, made: Result<Run, ApiError>) -> Reply {
+    if let Some(refusal) = made.as_ref().err().filter(|error| error.error_code != "run_not_found") {
+        publisher.record_unadmitted(caller, None, Err(refusal)).await;
+    }
+    made.map(Steered::from)
+}
+
+async fn resume(
     State(publisher): Shared,
-    target: Target,
+    Target { caller, key }: Target,
     JsonBody(request): JsonBody<ResumeRequest>,
 ) -> Reply {
-    publisher.resume(&target.caller, &target.key, request).await.map(reply)
+    continued(&publisher, &caller, publisher.resume(&caller, &key, request).await).await
 }
 
-pub async fn retry(State(publisher): Shared, target: Target, _: JsonBody<Nothing>) -> Reply {
-    publisher.repeat(&target.caller, &target.key, Relation::Retry).await.map(reply)
-}
-
-pub async fn replay(State(publisher): Shared, target: Target, _: JsonBody<Nothing>) -> Reply {
-    publisher.repeat(&target.caller, &target.key, Relation::Replay).await.map(reply)
-}
-
-pub async fn fork(
+async fn retry(
     State(publisher): Shared,
-    target: Target,
+    Target { caller, key }: Target,
+    _: JsonBody<Nothing>,
+) -> Reply {
+    continued(&publisher, &caller, publisher.repeat(&caller, &key, Relation::Retry).await).await
+}
+
+async fn replay(
+    State(publisher): Shared,
+    Target { caller, key }: Target,
+    _: JsonBody<Nothing>,
+) -> Reply {
+    continued(&publisher, &caller, publisher.repeat(&caller, &key, Relation::Replay).await).await
+}
+
+async fn fork(
+    State(publisher): Shared,
+    Target { caller, key }: Target,
     JsonBody(request): JsonBody<ForkRequest>,
 ) -> Reply {
-    publisher.fork(&target.caller, &target.key, request).await.map(reply)
+    continued(&publisher, &caller, publisher.fork(&caller, &key, request).await).await
 }

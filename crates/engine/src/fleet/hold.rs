@@ -1,5 +1,6 @@
 //! The emergency brake. A hold keeps attempts from starting, and leaves running ones alone.
 
+use schemars::JsonSchema;
 use std::fmt;
 
 use botferry_types::{Digest, PoolName, Tenant, Timestamp};
@@ -10,7 +11,7 @@ use super::{Fleet, FleetRefusal, Identity, Role};
 /// Every process reads them all each second.
 pub const HOLDS_MAX: usize = 256;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hold {
     #[serde(flatten)]
     pub scope: Scope,
@@ -21,7 +22,7 @@ pub struct Hold {
     pub at: Timestamp,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Scope {
     Bot(String),

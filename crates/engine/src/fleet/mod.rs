@@ -7,6 +7,7 @@ mod hold;
 mod rollout;
 mod status;
 
+use schemars::JsonSchema;
 use std::fmt;
 
 use botferry_types::{PoolName, RunnerId};
@@ -19,7 +20,7 @@ pub use self::{
 };
 
 /// The one record that every process follows. All versions must read it, so it is not strict.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fleet {
     /// Rises with each change. Processes acknowledge it.
     pub revision: u64,
@@ -29,7 +30,9 @@ pub struct Fleet {
 }
 
 /// The versions that a build reads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Window {
     pub min: u32,
     pub max: u32,
@@ -51,7 +54,7 @@ impl fmt::Display for Window {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "role", rename_all = "snake_case")]
 pub enum Role {
     Publisher,
@@ -68,7 +71,7 @@ impl fmt::Display for Role {
 }
 
 /// What does not change while a process lives.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
     #[serde(flatten)]
     pub role: Role,

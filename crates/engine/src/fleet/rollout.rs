@@ -1,5 +1,6 @@
 //! Decides whether the mark or the write version may rise, and what a queued run waits for.
 
+use schemars::JsonSchema;
 use std::collections::BTreeSet;
 
 use botferry_types::{Coded, PoolName, RunnerId, Tenant};
@@ -16,7 +17,7 @@ pub struct Census {
 }
 
 /// The runs that wait in one queue.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Backlog {
     pub pool: PoolName,
     pub version: u32,

@@ -1,5 +1,6 @@
 //! The fleet as an operator sees it, with the next safe step.
 
+use schemars::JsonSchema;
 use std::collections::{BTreeMap, BTreeSet};
 
 use botferry_types::RunnerId;
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backlog, Census, Hold, Identity, rollout::way_back};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutStatus {
     pub mark: u64,
     pub write_version: u32,
@@ -21,7 +22,7 @@ pub struct RolloutStatus {
 }
 
 /// Live processes that are alike.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     #[serde(flatten)]
     pub identity: Identity,
@@ -30,7 +31,7 @@ pub struct Group {
 }
 
 /// How a build has fared under an epoch, over the processes that the registry still has.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct BuildRecord {
     pub build: String,
     pub epoch: u64,

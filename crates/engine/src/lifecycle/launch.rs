@@ -1,11 +1,12 @@
 //! What a run is made from.
 
+use schemars::JsonSchema;
 use std::{collections::BTreeMap, time::Duration};
 
 use botferry_types::{Digest, PoolName, RunId, RunKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{EventKind, Journal, Progress, Run, State, Stored};
+use super::{Client, EventKind, Journal, Progress, Run, State, Stored, Trigger};
 
 /// The bytes that a run executes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -65,6 +66,13 @@ pub struct Invocation {
     /// The id of the first run that it made.
     pub id: RunId,
     pub actor: String,
+    #[serde(default)]
+    pub trigger: Trigger,
+    #[serde(default)]
+    pub client: Client,
+    /// The name of the workflow that was admitted.
+    #[serde(default)]
+    pub workflow: String,
     /// Which automatic retry this run is; 0 for the first run.
     pub retry: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -81,14 +89,14 @@ pub struct Idempotency {
     pub request: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Lineage {
     pub parent_run_id: RunId,
     pub relation: Relation,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Relation {
     Delegation,

@@ -7,6 +7,7 @@
 //!
 //! An ended run never changes again. A child's state lives in its root's record.
 
+mod audit;
 mod checkpoint;
 mod command;
 mod decide;
@@ -16,6 +17,7 @@ mod report;
 mod run;
 mod view;
 
+pub use audit::{AuditRow, Client, Trigger};
 pub use checkpoint::{Checkpoint, OpenCheckpoint, Part, Spill, Stored};
 pub use command::{Command, Happening, Refusal, Report, Resumption, Stop};
 pub use decide::{ATTEMPTS_MAX, DAMAGED_MESSAGES_MAX, LOSSES_MAX, decide};

@@ -1,5 +1,6 @@
 //! The record of a root run: all that one compare-and-set commits.
 
+use schemars::JsonSchema;
 use std::{fmt, time::Duration};
 
 use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant, Timestamp};
@@ -101,7 +102,7 @@ pub struct End {
     pub retried_as: Option<RunId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Queued,
@@ -127,7 +128,7 @@ impl fmt::Display for Status {
 }
 
 /// One stretch of a run on one runner.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {
     pub id: Digest,
     pub snapshot: Digest,

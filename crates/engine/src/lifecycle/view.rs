@@ -1,5 +1,6 @@
 //! A run as the API shows it. Readers ignore fields that they do not know.
 
+use schemars::JsonSchema;
 use std::collections::BTreeMap;
 
 use botferry_types::{Digest, PoolName, RunId, Timestamp};
@@ -11,7 +12,7 @@ use super::{
 };
 use crate::{Reason, graph::AnswerField};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunSummary {
     pub run_id: RunId,
     pub bot: String,
@@ -34,7 +35,7 @@ pub struct RunSummary {
     pub ended_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 pub struct RunDetail {
     #[serde(flatten)]
     pub summary: RunSummary,
@@ -43,14 +44,14 @@ pub struct RunDetail {
     pub outputs: BTreeMap<String, Box<RawValue>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Quality {
     Full,
     Degraded,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PauseView {
     pub node: Option<String>,
     pub instructions: String,
@@ -59,10 +60,11 @@ pub struct PauseView {
     /// Names this very question, so that an answer cannot land on a later one.
     pub question: Option<String>,
     pub input: Value,
+    #[schemars(with = "Vec<Value>")]
     pub fields: Vec<AnswerField>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct OperationView {
     pub node: String,
     pub status: OperationStatus,

@@ -35,6 +35,9 @@ pub fn admission<'a>() -> Admission<'a> {
         invocation: Invocation {
             id: key.run_id.clone(),
             actor: "me".into(),
+            trigger: Trigger::Api,
+            client: Client::default(),
+            workflow: "main".into(),
             retry: 0,
             idempotency: None,
             traceparent: None,

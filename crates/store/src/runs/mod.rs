@@ -10,12 +10,12 @@ use async_trait::async_trait;
 use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant};
 
 pub use self::{mongo::MongoRuns, sqlite::SqliteRuns};
-use crate::StoreError;
+use crate::{RecordStore, StoreError};
 
 /// The text of one row or segment. Leaves room for the other fields in MongoDB's 16 MiB.
 pub const RECORD_BYTES_MAX: usize = 15 << 20;
 
-/// One run as stored. `summary` and `body` are opaque; the other fields serve queries.
+/// One run as stored. `audit`, `summary` and `body` are opaque; the other fields serve queries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunRow {
     pub key: RunKey,
@@ -33,6 +33,10 @@ pub struct RunRow {
     pub has_request: bool,
     /// More writes must follow this one. Cleared by [`RunStore::settle`].
     pub owes: bool,
+    /// Texts by which the run can be listed.
+    pub tags: Vec<String>,
+    /// The audit row of a root run's launch.
+    pub audit: Option<String>,
     pub summary: String,
     pub body: String,
 }
@@ -60,6 +64,8 @@ pub enum Written {
 pub struct RunQuery {
     pub status: Option<String>,
     pub bot: Option<String>,
+    /// The run has all of these. The first one chooses the index.
+    pub tags: Vec<String>,
     /// Only ids below this one.
     pub before: Option<RunId>,
     pub limit: usize,
@@ -90,7 +96,7 @@ pub struct Segment {
 /// A write is durable when its call returns, and every later read sees it. A read shows nothing
 /// that could still be rolled back. Ages and leases are timed by the store's own clock.
 #[async_trait]
-pub trait RunStore: Send + Sync {
+pub trait RunStore: RecordStore {
     /// Creates what is missing, and refuses a store of a newer format. Safe to race.
     async fn prepare(&self) -> Result<(), StoreError>;
 
@@ -119,6 +125,14 @@ pub trait RunStore: Send + Sync {
         tenant: &Tenant,
         query: &RunQuery,
     ) -> Result<Vec<(RunId, String)>, StoreError>;
+
+    /// The audit rows that runs carry, highest id first and from below `before`.
+    async fn audit_rows(
+        &self,
+        tenant: &Tenant,
+        before: Option<&RunId>,
+        limit: usize,
+    ) -> Result<Vec<String>, StoreError>;
 
     /// Writing the same range again changes nothing.
     async fn put_segment(&self, key: &RunKey, segment: Segment) -> Result<(), StoreError>;

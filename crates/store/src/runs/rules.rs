@@ -7,18 +7,18 @@ use botferry_types::Digest;
 use super::{RECORD_BYTES_MAX, RunRow, Segment, Written};
 use crate::{StoreError, limits::check_size};
 
-/// The version of the collections and of the tables.
+/// The version of MongoDB's documents.
 pub(super) const FORMAT: i32 = 1;
 
 /// While its record stays, a lapsed lease cannot be opened again by a late request.
 pub(super) const LAPSED_LEASE_KEPT: Duration = Duration::from_secs(24 * 60 * 60);
 
-pub(super) fn check_format(store: &'static str, found: i32) -> Result<(), StoreError> {
-    if found == FORMAT {
+pub(super) fn check_format(store: &'static str, found: i32, own: i32) -> Result<(), StoreError> {
+    if found == own {
         return Ok(());
     }
     let reason = format!(
-        "it holds data of format {found}, and this Botferry reads format {FORMAT}: upgrade Botferry"
+        "it holds data of format {found}, and this Botferry reads format {own}: upgrade Botferry"
     );
     Err(StoreError::unusable(store, reason))
 }
@@ -26,7 +26,13 @@ pub(super) fn check_format(store: &'static str, found: i32) -> Result<(), StoreE
 /// The bytes of text in a row that is within the limit.
 pub(super) fn row_bytes(store: &'static str, row: &RunRow) -> Result<usize, StoreError> {
     let texts = [&row.status, &row.bot, &row.summary, &row.body];
-    let bytes = texts.into_iter().chain(&row.idempotency_key).map(String::len).sum();
+    let bytes = texts
+        .into_iter()
+        .chain(&row.idempotency_key)
+        .chain(&row.tags)
+        .chain(&row.audit)
+        .map(String::len)
+        .sum();
     check_size(store, "a run's record", bytes, RECORD_BYTES_MAX).map(|()| bytes)
 }
 

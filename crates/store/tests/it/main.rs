@@ -15,6 +15,8 @@ macro_rules! contract {
 #[macro_use]
 mod blob_contract;
 #[macro_use]
+mod record_contract;
+#[macro_use]
 mod run_contract;
 
 mod directory;

@@ -33,6 +33,7 @@ async fn with_store(case: impl AsyncFnOnce(Handles)) {
 }
 
 run_contract!(with_store);
+record_contract!(with_store);
 
 async fn tamper(database: &Database, collection: &str, id: &str, fields: Document) {
     let collection = database.collection::<Document>(collection);
@@ -114,7 +115,8 @@ async fn no_call_reads_more_than_it_needs() {
         for status in [None, Some("queued"), Some("absent")] {
             for bot in [None, Some("greet"), Some("absent")] {
                 let (status, bot) = (status.map(String::from), bot.map(String::from));
-                let query = RunQuery { status, bot, before: Some(name("r5")), limit: 2 };
+                let query =
+                    RunQuery { status, bot, before: Some(name("r5")), limit: 2, tags: vec![] };
                 store.list(&tenant, &query).await.unwrap();
             }
         }

@@ -23,6 +23,7 @@ macro_rules! run_contract {
             a_bad_row_fails_only_its_own_call
             concurrent_reads_get_their_own_rows
             lists_are_filtered_ordered_and_paged
+            tags_and_audit_rows_follow_their_run
             segments_are_found_by_sequence
             the_outbox_tracks_confirms
             debts_are_settled_at_their_revision
@@ -234,11 +235,39 @@ pub async fn lists_are_filtered_ordered_and_paged([store, ..]: Handles) {
                     .take(limit)
                     .collect();
                 let (status, bot) = (status.map(String::from), bot.map(String::from));
-                let query = RunQuery { status, bot, before, limit };
+                let query = RunQuery { status, bot, before, limit, tags: vec![] };
                 assert_eq!(store.list(&name("t"), &query).await.unwrap(), expected, "{query:?}");
             }
         }
     }
+}
+
+pub async fn tags_and_audit_rows_follow_their_run([store, ..]: Handles) {
+    let texts = |words: &str| words.split_whitespace().map(String::from).collect::<Vec<_>>();
+    let tagged = |key: &str, revision, tags| RunRow {
+        tags: texts(tags),
+        audit: Some(key.into()),
+        ..row(key, revision)
+    };
+    let done = RunRow { status: "done".into(), ..tagged("t/c", 1, "$x é") };
+    let others = [tagged("u/d", 1, "$x"), row("t/e", 1)];
+    for run in [tagged("t/a", 1, "$x"), tagged("t/b", 1, "é $x"), done].into_iter().chain(others) {
+        store.insert(run).await.unwrap();
+    }
+    let listed = async |tags, status: Option<&str>| {
+        let status = status.map(String::from);
+        let query = RunQuery { tags: texts(tags), status, limit: 9, ..RunQuery::default() };
+        let rows = store.list(&name("t"), &query).await.unwrap();
+        rows.into_iter().map(|(id, _)| id.to_string()).collect::<Vec<_>>()
+    };
+    assert_eq!(listed("$x", None).await, ["c", "b", "a"]);
+    assert_eq!(listed("$x é", None).await, ["c", "b"]);
+    assert_eq!(listed("é", Some("queued")).await, ["b"]);
+    store.replace(tagged("t/b", 2, "y")).await.unwrap();
+    assert_eq!(listed("$x", None).await, ["c", "a"]);
+    assert_eq!(store.get(&name("t/b")).await.unwrap(), Some(tagged("t/b", 2, "y")));
+    assert_eq!(store.audit_rows(&name("t"), None, 2).await.unwrap(), ["t/c", "t/b"]);
+    assert_eq!(store.audit_rows(&name("t"), Some(&name("b")), 9).await.unwrap(), ["t/a"]);
 }
 
 pub async fn segments_are_found_by_sequence([store, ..]: Handles) {

@@ -43,6 +43,7 @@ async fn with_store(case: impl AsyncFnOnce(Handles)) {
 }
 
 run_contract!(with_store);
+record_contract!(with_store);
 
 #[tokio::test]
 async fn processes_race_to_create_a_store_and_lose_no_write() {
@@ -107,9 +108,9 @@ async fn a_lock_that_is_never_released_is_an_outage() {
 async fn a_newer_format_and_foreign_files_are_refused() {
     let (home, path) = fresh_path();
     let store = SqliteRuns::open(&path).unwrap();
-    Connection::open(&path).unwrap().pragma_update(None, "user_version", 2).unwrap();
-    assert_unusable(store.prepare().await, "format 2");
-    assert_unusable(SqliteRuns::open(&path), "format 2");
+    Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
+    assert_unusable(store.prepare().await, "format 99");
+    assert_unusable(SqliteRuns::open(&path), "format 99");
 
     let (foreign, text) = (home.path().join("foreign"), home.path().join("text"));
     Connection::open(&foreign).unwrap().execute_batch("CREATE TABLE notes (n)").unwrap();
@@ -117,6 +118,24 @@ async fn a_newer_format_and_foreign_files_are_refused() {
     fs::write(&text, "some notes\n".repeat(100)).unwrap();
     assert_unusable(SqliteRuns::open(&text), "text: file is not a database");
     assert_unusable(SqliteRuns::open(home.path()), "unable to open");
+}
+
+#[tokio::test]
+async fn a_store_of_format_1_opens_whole() {
+    let (_home, path) = fresh_path();
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    let old = Connection::open(&path).unwrap();
+    old.execute_batch(include_str!("../../src/runs/sqlite/format-1.sql")).unwrap();
+    old.execute_batch(
+        "PRAGMA user_version = 1;
+         INSERT INTO runs (tenant, run_id, revision, status, bot, has_request, owes, summary, body)
+         VALUES ('t', 'a', 1, 'queued', 'greet', 0, 0, 'summary of t/a', 'body 1')",
+    )
+    .unwrap();
+    drop(old);
+    for store in open_at_once(&path) {
+        assert_eq!(store.get(&name("t/a")).await.unwrap(), Some(row("t/a", 1)));
+    }
 }
 
 #[tokio::test]

@@ -56,6 +56,8 @@ pub fn row(key: &str, revision: u64) -> RunRow {
         owner: None,
         has_request: false,
         owes: false,
+        tags: Vec::new(),
+        audit: None,
         summary: format!("summary of {key}"),
         body: format!("body {revision}"),
     }

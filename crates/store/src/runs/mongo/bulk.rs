@@ -12,7 +12,7 @@ use mongodb::{
 use super::errors::STORE;
 use crate::StoreError;
 
-const DUPLICATE_KEY: i32 = 11000;
+pub(super) const DUPLICATE_KEY: i32 = 11000;
 /// `BadValue`, `DocumentValidationFailure` and `BSONObjectTooLarge`: the document is at fault.
 const BAD_DOCUMENT: [i32; 3] = [2, 121, 10334];
 

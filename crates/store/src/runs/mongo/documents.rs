@@ -20,12 +20,14 @@ pub(super) const RUNS: &str = "runs";
 pub(super) const SEGMENTS: &str = "segments";
 pub(super) const LEASES: &str = "leases";
 pub(super) const BLOBS: &str = "blobs";
+pub(super) const RECORDS: &str = "records";
 
 // Each query names its index: the planner could prefer `_id`, which also gives the order.
 pub(super) const BY_ID: &str = "_id_";
 pub(super) const BY_STATUS: &str = "by_status";
 pub(super) const BY_BOT: &str = "by_bot";
 pub(super) const BY_BOT_AND_STATUS: &str = "by_bot_and_status";
+pub(super) const BY_TAG: &str = "by_tag";
 pub(super) const BY_IDEMPOTENCY_KEY: &str = "by_idempotency_key";
 pub(super) const BY_OWNER: &str = "by_owner";
 pub(super) const UNCONFIRMED: &str = "unconfirmed";
@@ -33,7 +35,7 @@ pub(super) const CONFIRMED: &str = "confirmed";
 pub(super) const BY_EXPIRY: &str = "expires_at_1";
 pub(super) const OWING: &str = "owing";
 
-pub(super) fn run_indexes() -> [IndexModel; 8] {
+pub(super) fn run_indexes() -> Vec<IndexModel> {
     let index = |name: &str, keys, only: Option<Document>| {
         let options = IndexOptions::builder()
             .name(name.to_owned())
@@ -42,7 +44,7 @@ pub(super) fn run_indexes() -> [IndexModel; 8] {
         IndexModel::builder().keys(keys).options(options.build()).build()
     };
     let having = |field: &str| Some(doc! {field: {"$exists": true}});
-    [
+    vec![
         index(BY_STATUS, doc! {"status": 1, "_id": 1}, None),
         index(BY_BOT, doc! {"bot": 1, "_id": 1}, None),
         index(BY_BOT_AND_STATUS, doc! {"bot": 1, "status": 1, "_id": 1}, None),
@@ -51,6 +53,7 @@ pub(super) fn run_indexes() -> [IndexModel; 8] {
             doc! {"idempotency_key": 1, "tenant": 1},
             having("idempotency_key"),
         ),
+        index(BY_TAG, doc! {"tags": 1, "_id": 1}, having("tags")),
         index(BY_OWNER, doc! {"owner": 1}, having("owner")),
         index(UNCONFIRMED, doc! {"confirmed": 1, "run_id": 1}, Some(doc! {"confirmed": false})),
         index(
@@ -69,6 +72,12 @@ pub(super) fn lease_index() -> IndexModel {
 /// The first text after all that start with `PARENT/`: `0` follows `/`.
 pub(super) fn end_of(parent: impl std::fmt::Display) -> String {
     format!("{parent}0")
+}
+
+/// The ids of a tenant's runs, below one of them.
+pub(super) fn ids_before(tenant: &Tenant, before: Option<&RunId>) -> Document {
+    let end = before.map_or_else(|| end_of(tenant), |id| RunKey::new(tenant, id).to_string());
+    doc! {"$gt": format!("{tenant}/"), "$lt": end}
 }
 
 /// Padded, so that a run's segments sort by `last`.
@@ -104,6 +113,12 @@ pub(super) fn run_document(row: RunRow) -> Result<Document, StoreError> {
     if let Some(owner) = row.owner {
         document.insert("owner", owner.as_str());
     }
+    if !row.tags.is_empty() {
+        document.insert("tags", row.tags);
+    }
+    if let Some(audit) = row.audit {
+        document.insert("audit", audit);
+    }
     document.insert("summary", row.summary);
     document.insert("body", row.body);
     Ok(document)
@@ -123,7 +138,7 @@ pub(super) fn segment_document(key: &RunKey, segment: Segment) -> Result<Documen
 /// Looks at the format first, since a newer one explains whatever else is wrong.
 pub(super) fn decode<T: DeserializeOwned>(document: &RawDocument) -> Result<T, StoreError> {
     if let Ok(format) = document.get_i32("format") {
-        check_format(STORE, format)?;
+        check_format(STORE, format, FORMAT)?;
     }
     deserialize_from_slice(document.as_bytes()).map_err(|error| {
         let id = document.get_str("_id").unwrap_or_default();
@@ -150,6 +165,9 @@ pub(super) struct StoredRun {
     #[serde(rename = "confirmed")]
     _confirmed: Option<bool>,
     owner: Option<RunnerId>,
+    #[serde(default)]
+    tags: Vec<String>,
+    audit: Option<String>,
     summary: String,
     body: String,
 }
@@ -166,6 +184,8 @@ impl From<StoredRun> for RunRow {
             owner: run.owner,
             has_request: run.has_request,
             owes: run.owes,
+            tags: run.tags,
+            audit: run.audit,
             summary: run.summary,
             body: run.body,
         }
@@ -195,6 +215,11 @@ impl From<StoredSegment> for Segment {
 pub(super) struct Listed {
     pub run_id: RunId,
     pub summary: String,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Audited {
+    pub audit: String,
 }
 
 /// What upkeep needs of a run. It leaves the format out, so one bad run cannot block the others.

@@ -10,6 +10,7 @@ mod connect;
 mod documents;
 mod errors;
 mod reads;
+mod records;
 
 use std::time::Duration;
 
@@ -43,6 +44,7 @@ pub struct MongoRuns {
     segments: Raw,
     leases: Raw,
     blobs: Raw,
+    records: Raw,
     writes: Batcher<WriteModel, bulk::Reply>,
     gets: Batcher<String, reads::Found>,
 }
@@ -58,6 +60,7 @@ impl MongoRuns {
             segments: database.collection(SEGMENTS),
             leases: database.collection(LEASES),
             blobs: database.collection(BLOBS),
+            records: database.collection(RECORDS),
             writes: Batcher::start(move |models| bulk::write(client.clone(), models)),
             gets: Batcher::start(move |ids| reads::runs_by_id(runs.clone(), ids)),
         })
@@ -122,6 +125,7 @@ impl RunStore for MongoRuns {
         self.add(&self.meta, doc! {"_id": "store", "format": FORMAT}, 0).await?;
         all::<serde::de::IgnoredAny>(find(&self.meta, BY_ID, doc! {"_id": "store"})).await?;
         ask(self.runs.create_indexes(run_indexes())).await?;
+        ask(self.records.create_index(records::record_index())).await?;
         ask(self.leases.create_index(lease_index())).await.map(drop)
     }
 
@@ -178,22 +182,34 @@ impl RunStore for MongoRuns {
         tenant: &Tenant,
         query: &RunQuery,
     ) -> Result<Vec<(RunId, String)>, StoreError> {
-        let end = match &query.before {
-            Some(before) => RunKey::new(tenant, before).to_string(),
-            None => end_of(tenant),
-        };
-        let (index, mut filter) = match (&query.bot, &query.status) {
+        let (mut index, mut filter) = match (&query.bot, &query.status) {
             (None, None) => (BY_ID, doc! {}),
             (None, Some(status)) => (BY_STATUS, doc! {"status": status}),
             (Some(bot), None) => (BY_BOT, doc! {"bot": bot}),
             (Some(bot), Some(status)) => (BY_BOT_AND_STATUS, doc! {"bot": bot, "status": status}),
         };
-        filter.insert("_id", doc! {"$gt": format!("{tenant}/"), "$lt": end});
+        if !query.tags.is_empty() {
+            index = BY_TAG;
+            filter.insert("tags", doc! {"$all": &query.tags});
+        }
+        filter.insert("_id", ids_before(tenant, query.before.as_ref()));
         let page = find(&self.runs, index, filter)
             .projection(doc! {"format": 1, "run_id": 1, "summary": 1})
             .sort(doc! {"_id": -1});
         let page = first::<Listed>(page, query.limit).await?;
         Ok(page.into_iter().map(|run| (run.run_id, run.summary)).collect())
+    }
+
+    async fn audit_rows(
+        &self,
+        tenant: &Tenant,
+        before: Option<&RunId>,
+        limit: usize,
+    ) -> Result<Vec<String>, StoreError> {
+        let filter = doc! {"_id": ids_before(tenant, before), "audit": {"$exists": true}};
+        let page = find(&self.runs, BY_ID, filter).projection(doc! {"format": 1, "audit": 1});
+        let page = first::<Audited>(page.sort(doc! {"_id": -1}), limit).await?;
+        Ok(page.into_iter().map(|run| run.audit).collect())
     }
 
     async fn put_segment(&self, key: &RunKey, segment: Segment) -> Result<(), StoreError> {

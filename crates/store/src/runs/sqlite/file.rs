@@ -14,10 +14,14 @@ use tempfile::NamedTempFile;
 use crate::{
     StoreError,
     files::{create_private_directory, sync_directory},
-    runs::rules::{FORMAT, check_format},
+    runs::rules::check_format,
 };
 
 pub(super) const STORE: &str = "SQLite";
+
+/// Each takes the file from the format before it to its own.
+const MIGRATIONS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];
+const FORMAT: i32 = MIGRATIONS.len() as i32;
 
 /// SQLite's own waits grow to 100 ms, in which a busy neighbour takes the lock again and again.
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
@@ -50,16 +54,16 @@ pub(super) fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-/// Creates the tables in an empty file, and writes nothing to any other.
+/// Brings an empty file or an older store to this format, and writes nothing to any other.
 pub(super) fn prepare(connection: &mut Connection) -> Result<(), StoreError> {
     let format = match stored_format(connection).map_err(store_error)? {
+        None | Some(1..FORMAT) => migrate(connection).map_err(store_error)?,
         Some(format) => format,
-        None => create_tables(connection).map_err(store_error)?,
     };
     if format == 0 {
         return Err(StoreError::unusable(STORE, "the file is another program's database"));
     }
-    check_format(STORE, format)
+    check_format(STORE, format, FORMAT)
 }
 
 /// None for a database without tables.
@@ -69,7 +73,7 @@ fn stored_format(connection: &Connection) -> rusqlite::Result<Option<i32>> {
     connection.query_row(sql, [], |row| row.get(0))
 }
 
-fn create_tables(connection: &mut Connection) -> rusqlite::Result<i32> {
+fn migrate(connection: &mut Connection) -> rusqlite::Result<i32> {
     // The switch upgrades a read lock, and SQLite does not wait for that: it could deadlock.
     let pauses = ConstantBuilder::new().with_delay(BUSY_PAUSE).with_jitter().without_max_times();
     let deadline = Instant::now() + BUSY_PAUSE * BUSY_PAUSES_MAX.into();
@@ -81,10 +85,12 @@ fn create_tables(connection: &mut Connection) -> rusqlite::Result<i32> {
         .call()?;
 
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    if let Some(format) = stored_format(&transaction)? {
-        return Ok(format);
-    }
-    transaction.execute_batch(include_str!("schema.sql"))?;
+    let done = match stored_format(&transaction)? {
+        None => 0,
+        Some(format @ 1..FORMAT) => format as usize,
+        Some(format) => return Ok(format),
+    };
+    MIGRATIONS[done..].iter().try_for_each(|step| transaction.execute_batch(step))?;
     transaction.pragma_update(None, "user_version", FORMAT)?;
     transaction.commit()?;
     Ok(FORMAT)

@@ -4,6 +4,7 @@
 //! index, and fail rather than scan without it.
 
 mod file;
+mod records;
 mod rows;
 mod writer;
 
@@ -105,6 +106,11 @@ impl SqliteRuns {
     }
 }
 
+/// `~` sorts after every character of an id.
+fn end_of_ids(before: Option<&RunId>) -> String {
+    before.map_or("~", RunId::as_str).to_owned()
+}
+
 #[async_trait]
 impl RunStore for SqliteRuns {
     async fn prepare(&self) -> Result<(), StoreError> {
@@ -146,21 +152,40 @@ impl RunStore for SqliteRuns {
         tenant: &Tenant,
         query: &RunQuery,
     ) -> Result<Vec<(RunId, String)>, StoreError> {
-        let source = match (&query.bot, &query.status) {
-            (None, None) => "WHERE",
-            (None, Some(_)) => "INDEXED BY by_status WHERE status = ?2 AND",
-            (Some(_), None) => "INDEXED BY by_bot WHERE bot = ?1 AND",
-            (Some(_), Some(_)) => "INDEXED BY by_bot_and_status WHERE bot = ?1 AND status = ?2 AND",
+        let source = match (query.tags.is_empty(), &query.bot, &query.status) {
+            (false, ..) => {
+                "run_tags AS own CROSS JOIN runs USING (tenant, run_id) WHERE own.tag = ?6 ->> 0
+                 AND bot = coalesce(?1, bot) AND status = coalesce(?2, status)
+                 AND NOT EXISTS (SELECT value FROM json_each(?6)
+                                 EXCEPT SELECT value FROM json_each(runs.tags)) AND"
+            }
+            (_, None, None) => "runs WHERE",
+            (_, None, Some(_)) => "runs INDEXED BY by_status WHERE status = ?2 AND",
+            (_, Some(_), None) => "runs INDEXED BY by_bot WHERE bot = ?1 AND",
+            (_, Some(_), Some(_)) => {
+                "runs INDEXED BY by_bot_and_status WHERE bot = ?1 AND status = ?2 AND"
+            }
         };
         let sql = format!(
-            "SELECT run_id, summary FROM runs {source} tenant = ?3 AND run_id < ?4
+            "SELECT run_id, summary FROM {source} tenant = ?3 AND run_id < ?4 AND ?6 IS NOT NULL
              ORDER BY run_id DESC LIMIT ?5"
         );
-        // `~` sorts after every character of an id.
-        let end = query.before.as_ref().map_or("~", RunId::as_str).to_owned();
         let (bot, status) = (query.bot.clone(), query.status.clone());
-        let params = (bot, status, tenant.to_string(), end, row_limit(query.limit));
+        let (end, tags) = (end_of_ids(query.before.as_ref()), rows::tag_list(&query.tags));
+        let params = (bot, status, tenant.to_string(), end, row_limit(query.limit), tags);
         self.select(sql, params, |row| Ok((name(row, 0)?, row.get(1)?))).await
+    }
+
+    async fn audit_rows(
+        &self,
+        tenant: &Tenant,
+        before: Option<&RunId>,
+        limit: usize,
+    ) -> Result<Vec<String>, StoreError> {
+        let sql = "SELECT audit FROM runs WHERE tenant = ? AND run_id < ? AND audit IS NOT NULL
+                   ORDER BY run_id DESC LIMIT ?";
+        let params = (tenant.to_string(), end_of_ids(before), row_limit(limit));
+        self.select(sql, params, |row| row.get(0)).await
     }
 
     async fn put_segment(&self, key: &RunKey, segment: Segment) -> Result<(), StoreError> {

@@ -15,13 +15,13 @@ use crate::{Dispatch, Outbox, RunRow, StoreError, limits::signed, runs::rules::r
 macro_rules! columns {
     () => {
         "tenant, run_id, revision, status, bot, idempotency_key, queue, dispatch, owner, \
-         has_request, owes, summary, body, confirmed"
+         has_request, owes, summary, body, tags, audit, confirmed"
     };
 }
 
 macro_rules! values {
     () => {
-        "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, iif(?7 IS NULL, NULL, 0))"
+        "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, iif(?7 IS NULL, NULL, 0))"
     };
 }
 
@@ -55,6 +55,7 @@ pub(super) fn statement(
     row_bytes(STORE, &row)?;
     let revision = signed(STORE, row.revision)?;
     let dispatch = row.outbox.as_ref().map(|outbox| signed(STORE, outbox.dispatch)).transpose()?;
+    let tags = tag_list(&row.tags);
     Ok(move |connection: &Connection| {
         connection.prepare_cached(sql)?.execute(params![
             row.key.tenant.as_str(),
@@ -70,6 +71,8 @@ pub(super) fn statement(
             row.owes,
             row.summary,
             row.body,
+            tags,
+            row.audit,
         ])
     })
 }
@@ -91,6 +94,8 @@ pub(super) fn run(row: &Row) -> rusqlite::Result<RunRow> {
         owes: row.get(10)?,
         summary: row.get(11)?,
         body: row.get(12)?,
+        tags: row.get(13).map(|Tags(tags)| tags)?,
+        audit: row.get(14)?,
     })
 }
 
@@ -121,6 +126,18 @@ where
     T: FromStr<Err: Error + Send + Sync + 'static>,
 {
     row.get(column).map(|Parsed(name)| name)
+}
+
+pub(super) fn tag_list(tags: &[String]) -> String {
+    serde_json::to_string(tags).expect("texts are plain data")
+}
+
+struct Tags(Vec<String>);
+
+impl FromSql for Tags {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        serde_json::from_str(value.as_str()?).map(Self).map_err(FromSqlError::other)
+    }
 }
 
 struct Parsed<T>(T);

@@ -1,0 +1,75 @@
+//! One page of any of the API's lists, as a table or as JSON.
+
+use botferry_publisher::ApiError;
+use clap::Args;
+use serde_json::Value;
+
+use crate::{
+    client::Client,
+    output::{Exit, Output},
+};
+
+#[derive(Args)]
+pub struct Page {
+    /// How many to list
+    #[arg(long)]
+    pub limit: Option<String>,
+    /// Go on from an earlier page
+    #[arg(long)]
+    pub cursor: Option<String>,
+}
+
+pub struct Listing<'a> {
+    pub path: &'a [&'a str],
+    pub filters: &'a [(&'a str, Option<String>)],
+    /// The field of the reply that holds the list.
+    pub items: &'a str,
+    /// Fields of an item. `a/b` is the field `b` of its field `a`.
+    pub columns: &'a [&'a str],
+}
+
+impl Listing<'_> {
+    pub async fn print(
+        &self,
+        client: &Client,
+        output: &Output,
+        page: Page,
+    ) -> Result<Exit, ApiError> {
+        let paging = [("limit", page.limit), ("cursor", page.cursor)];
+        let query = self.filters.iter().chain(&paging);
+        let query: Vec<_> =
+            query.filter_map(|(name, value)| Some((*name, value.as_deref()?))).collect();
+        let page: Value = client.get(&client.url(self.path, &query)).await?;
+        let items = page[self.items].as_array().map_or(&[][..], Vec::as_slice);
+        output.result(&page, || table(self.columns, items));
+        if let Some(cursor) = page["next_cursor"].as_str().filter(|_| !output.json) {
+            output.note(&format!("There may be more: add --cursor {cursor}"));
+        }
+        Ok(Exit::Done)
+    }
+}
+
+fn cell(value: &Value) -> String {
+    match value {
+        Value::Null => "-".into(),
+        Value::String(text) => text.replace('\n', " "),
+        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
+pub fn table(columns: &[&str], items: &[Value]) -> String {
+    let heading = |column: &&str| column.rsplit('/').next().unwrap_or(column).to_uppercase();
+    let mut rows: Vec<Vec<String>> = vec![columns.iter().map(heading).collect()];
+    rows.extend(items.iter().map(|item| {
+        let field = |column| item.pointer(&format!("/{column}")).unwrap_or(&Value::Null);
+        columns.iter().map(field).map(cell).collect()
+    }));
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let widths: Vec<_> = (0..columns.len()).filter_map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
+        format!("{}\n", cells.collect::<String>().trim_end())
+    };
+    rows.iter().map(line).collect()
+}

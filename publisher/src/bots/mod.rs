@@ -1,0 +1,5 @@
+//! Stored bots.
+
+use crate::http::Routes;
+
+pub fn routes(_: &mut Routes) {}

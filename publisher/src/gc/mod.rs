@@ -1,0 +1,5 @@
+//! Retention and garbage collection.
+
+use crate::http::Routes;
+
+pub fn routes(_: &mut Routes) {}

@@ -1,0 +1,5 @@
+//! Schedules.
+
+use crate::http::Routes;
+
+pub fn routes(_: &mut Routes) {}

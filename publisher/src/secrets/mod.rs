@@ -1,0 +1,5 @@
+//! Stored secrets.
+
+use crate::http::Routes;
+
+pub fn routes(_: &mut Routes) {}

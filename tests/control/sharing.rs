@@ -1,0 +1,1 @@
+//! How tenants and runs share the fleet.

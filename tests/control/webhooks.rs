@@ -1,0 +1,1 @@
+//! Signed deliveries that launch runs.
