@@ -27,6 +27,7 @@ use crate::{
     observer::Observer,
     reporter::Reporter,
     scratch::Site,
+    skills::Skills,
     tool::Tools,
 };
 
@@ -55,7 +56,7 @@ impl Abort {
         Self::Stop(Stop::Ended(Outcome::Failed(reason)))
     }
 
-    fn not_materialized(error: &dyn std::error::Error) -> Self {
+    pub fn not_materialized(error: &dyn std::error::Error) -> Self {
         Self::failed(Reason::new("MATERIALIZE_FAILED", error_chain(error)))
     }
 }
@@ -199,6 +200,8 @@ async fn restore(
         }
     }
     let files = Files::restore(ledger, run, &code.plan, site).await?;
+    let skills = Skills::lend(&code.plan, site, &files).await;
+    let skills = skills.map_err(|error| Abort::not_materialized(&error))?;
     let inputs = patiently(|| ledger.read(&run.tenant, &run.launch.inputs)).await?;
     let checkpoint = patiently(|| ledger.open_checkpoint(run)).await?;
     let entries = patiently(|| ledger.entries(&run.tenant, &checkpoint)).await?;
@@ -216,5 +219,5 @@ async fn restore(
     if !left_out.is_empty() {
         reporter.notice("REBUILDABLE_ABSENT", format!("not restored, as rebuildable: {left_out}"));
     }
-    Ok(Restored { machine, checkpoint, files })
+    Ok(Restored { machine, checkpoint, files, skills })
 }

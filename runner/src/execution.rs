@@ -19,6 +19,7 @@ use crate::{
     files::Files,
     observer::Observer,
     reporter::Reporter,
+    skills::Skills,
     tool::{ToolNews, Tools},
 };
 
@@ -31,6 +32,7 @@ pub struct Restored {
     pub machine: Machine,
     pub checkpoint: OpenCheckpoint,
     pub files: Files,
+    pub skills: Skills,
 }
 
 pub struct Signals<'a> {
@@ -96,7 +98,10 @@ impl<'a> Execution<'a> {
                 break Stop::Interrupted;
             }
             if !self.signals.draining.is_cancelled() {
-                self.unstarted.drain(..).for_each(|call| self.tools.start(call));
+                for call in self.unstarted.drain(..) {
+                    self.state.skills.show_to(&call.environment)?;
+                    self.tools.start(call);
+                }
             }
             self.wait(wake_at).await?;
         };
@@ -187,7 +192,7 @@ impl<'a> Execution<'a> {
     }
 
     async fn seal(&mut self) -> Result<(), Abort> {
-        let Restored { machine, checkpoint, files } = &mut self.state;
+        let Restored { machine, checkpoint, files, .. } = &mut self.state;
         let files = std::mem::take(&mut self.has_results).then_some(&*files);
         let sealing = self.reporter.seal(checkpoint, machine.take_changes(), files);
         unless_interrupted(self.signals.interrupt, sealing).await

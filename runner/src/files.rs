@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
@@ -57,6 +57,10 @@ impl Files {
     /// The rebuildable directories that the last checkpoint had, and this attempt lacks.
     pub fn left_out(&self) -> Vec<String> {
         self.tracker.lock().expect("no holder panics").left_out().to_vec()
+    }
+
+    pub fn leave_out<'a>(&self, directory: &Path, names: impl Iterator<Item = &'a str>) {
+        self.tracker.lock().expect("no holder panics").leave_out(directory, names);
     }
 
     /// Stores what has changed, and gives the workspace's new saved form if anything has.

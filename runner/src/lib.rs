@@ -16,6 +16,7 @@ mod metrics;
 mod observer;
 mod reporter;
 mod scratch;
+mod skills;
 mod tool;
 mod watcher;
 

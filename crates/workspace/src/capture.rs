@@ -9,6 +9,7 @@ use crate::{
     Blobs, WorkspaceError,
     disk::{Cursor, Status, unless_gone},
     error::failed,
+    lent::Lent,
     limits::Tally,
     packs::Packer,
     path::RelativePath,
@@ -21,12 +22,14 @@ use crate::{
 pub(crate) fn read_tree(
     dir: &Path,
     rebuildable: &Rebuildable,
+    lent: &Lent,
     before: &Tree,
     packer: &mut Packer,
     blobs: &mut dyn Blobs,
 ) -> Result<Tree, WorkspaceError> {
     let mut root = open_root(dir)?;
-    let found = scan(&mut root, rebuildable)?;
+    let mut found = scan(&mut root, rebuildable)?;
+    lent.remove_from(&mut found);
     let mut cursor = Cursor::new(root);
     let mut items: Vec<Item> = Vec::with_capacity(found.len());
     // Files may have grown since the scan admitted them.

@@ -12,6 +12,7 @@ mod capture;
 mod disk;
 mod error;
 mod index;
+mod lent;
 mod limits;
 mod packs;
 mod path;

@@ -9,6 +9,7 @@ use crate::{
     Blobs, Saved, WorkspaceError,
     capture::read_tree,
     index::{self, Chain},
+    lent::Lent,
     packs::{Locations, Packer},
     path::RelativePath,
     rebuildable::Rebuildable,
@@ -24,6 +25,7 @@ const SCANS_MAX: usize = 4;
 pub struct Tracker {
     dir: PathBuf,
     rebuildable: Rebuildable,
+    lent: Lent,
     tree: Tree,
     locations: Locations,
     chain: Chain,
@@ -52,7 +54,21 @@ impl Tracker {
         if !tree.0.is_empty() {
             restore(dir, &mut tree, &locations, blobs)?;
         }
-        Ok(Self { dir: dir.into(), rebuildable, tree, locations, chain, absent, left_out })
+        Ok(Self {
+            dir: dir.into(),
+            rebuildable,
+            lent: Lent::default(),
+            tree,
+            locations,
+            chain,
+            absent,
+            left_out,
+        })
+    }
+
+    /// Keeps these entries of `directory` out of every capture, whatever they come to hold.
+    pub fn leave_out<'a>(&mut self, directory: &Path, names: impl Iterator<Item = &'a str>) {
+        self.lent = Lent::new(directory, names);
     }
 
     /// The rebuildable directories that the saved workspace had, and the restore did not bring.
@@ -66,7 +82,14 @@ impl Tracker {
     pub fn capture(&mut self, blobs: &mut dyn Blobs) -> Result<Option<Saved>, WorkspaceError> {
         let (tree, packer) = despite_chmod(|| {
             let mut packer = Packer::new(&self.locations);
-            let tree = read_tree(&self.dir, &self.rebuildable, &self.tree, &mut packer, blobs)?;
+            let tree = read_tree(
+                &self.dir,
+                &self.rebuildable,
+                &self.lent,
+                &self.tree,
+                &mut packer,
+                blobs,
+            )?;
             Ok((tree, packer))
         })?;
         let changed = tree.changes_since(&self.tree);

@@ -36,6 +36,13 @@ pub struct Setting {
     pub collection_dir: String,
 }
 
+/// Where the driver lays out a bundle's skills. The directory above holds nothing else, so Claude
+/// Code can take it for a plugin named `bot`.
+pub fn skills_dir(collection_dir: &str, bundle_dir: &str) -> String {
+    let directory = std::path::Path::new(&format!("{collection_dir}-skills")).join(bundle_dir);
+    directory.join("bot/skills").display().to_string()
+}
+
 /// One execution of one node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

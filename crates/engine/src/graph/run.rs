@@ -55,7 +55,10 @@ impl Run {
             directory => format!("{}/{directory}", setting.collection_dir),
         };
         let mut variables = vec![
-            ("BUNDLE_SKILLS_DIR".into(), format!("{bundle}/skills")),
+            (
+                "BUNDLE_SKILLS_DIR".into(),
+                super::skills_dir(&setting.collection_dir, &workflow.bundle_dir),
+            ),
             ("BUNDLE_DIR".into(), bundle),
             ("BOTFERRY_RUN_ID".into(), id.to_string()),
         ];

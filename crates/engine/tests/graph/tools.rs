@@ -88,9 +88,9 @@ fn the_engine_expands_only_what_it_knows() {
 #[test]
 fn a_tool_knows_its_run_its_operation_and_its_bundle() {
     let command = "command: `echo $BOTFERRY_RUN_ID $BOTFERRY_NODE $BOTFERRY_OPERATION_KEY \
-                   $(cat $BUNDLE_DIR/note $BUNDLE_SKILLS_DIR/x.md)`";
-    let run = tool(command).file("note", "one\n").file("skills/x.md", "two\n").run();
-    assert_eq!(run.result("t"), format!("run-1 t {} one two", run.log.started[0].key));
+                   $(cat $BUNDLE_DIR/note) $(basename $BUNDLE_SKILLS_DIR)`";
+    let run = tool(command).file("note", "one\n").run();
+    assert_eq!(run.result("t"), format!("run-1 t {} one skills", run.log.started[0].key));
 }
 
 #[test]

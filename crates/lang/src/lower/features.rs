@@ -28,11 +28,6 @@ impl Feature {
         Ignored,
         "no model repairs an unmet postcondition, so the node then fails",
     );
-    pub const CLAUDE_SKILLS: Self = Self(
-        "claude-skills",
-        Ignored,
-        "skills are not copied to `.claude/`; tools find them in `$BUNDLE_SKILLS_DIR`",
-    );
     pub const SECRET_HOSTS: Self =
         Self("secret-hosts", Waivable, "nothing confines a secret to its `hosts`");
     pub const REVIEW: Self =

@@ -93,11 +93,6 @@ impl<'a> Lowering<'a, '_> {
     /// A command or a script.
     fn code(&mut self, id: NodeId, text: &Text, shell: Option<Shell>) -> Template {
         self.note_memory_directory(text.as_str(), text.span);
-        if !self.unit.bundle.skills.is_empty()
-            && let Some(at) = text.text.find(".claude/")
-        {
-            self.note(Feature::CLAUDE_SKILLS, text.span_at(at));
-        }
         let mut template = self.template(text, Site::Node(id));
         let inputs = self.workflow[id].input.as_deref().map(|schema| &self.fields[schema]);
         let mut markers = markers(text.as_str());

@@ -29,13 +29,6 @@ fn each_feature_is_listed_with_its_effect() {
 }
 
 #[test]
-fn skills_are_listed_only_if_a_tool_looks_for_them_in_the_workspace() {
-    let (skills, looks) = ([("bot/skills/x.md", "x")], command("ls .claude/skills"));
-    assert_eq!(listed(&looks, &skills), "Ignored claude-skills");
-    assert_eq!(listed(&looks, &[]) + &listed(&command("true"), &skills), "");
-}
-
-#[test]
 fn a_script_is_not_taken_for_a_built_in_tool() {
     for name in ["read_file", "task_create", "mcp.git-hub.search"] {
         assert_eq!(listed(&command(name), &[]), "Refused builtin-tools", "{name}");
