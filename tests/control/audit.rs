@@ -34,7 +34,7 @@ async fn each_root_run_has_one_row_and_nothing_else_has(site: Site) {
     site.write("job/part.bot", botferry_tests::one_tool("true"));
     let run = site.json(3, "run job --var token=hunter2").await;
     site.refused("bot_not_found", "launch absent").await;
-    site.json(1, &format!("runs resume {}", id(&run))).await;
+    site.json(1, &format!("runs resume {} --answer go=yes", id(&run))).await;
     let fork = site.json(1, &format!("runs fork {} --var token=hunter3", id(&run))).await;
     let replay = site.json(3, &format!("runs replay {}", id(&run))).await;
 

@@ -92,6 +92,9 @@ async fn a_batch_answers_for_each_launch_and_is_safe_to_repeat() {
         }
         assert_eq!(site.run_count().await, 199);
     }
+    site.write_local("batch.json", format!("\u{feff}{batch:#}").replace('\n', "\r\n"));
+    let repeated = site.text(1, "batch batch.json --idempotency-key night").await.stdout;
+    assert_eq!(repeated.lines().filter(|line| line.contains(" 200 ")).count(), 199, "{repeated}");
     let listed = site.json(0, "runs list --label of=a,b --label n=12").await;
     let [run] = &listed["runs"].as_array().unwrap()[..] else { panic!("{listed:#}") };
     assert_eq!(run["labels"]["n"], "12");

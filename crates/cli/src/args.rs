@@ -72,6 +72,14 @@ pub enum Command {
     Run(Launch),
     /// Launch a bot and return
     Launch(Launch),
+    /// Launch many bots at once
+    Batch {
+        /// JSON such as {"launches": [{"bot": "report", "vars": {"team": "a"}}]}
+        file: PathBuf,
+        /// A repeat with the same key gives the same runs
+        #[arg(long, value_name = "KEY")]
+        idempotency_key: Option<String>,
+    },
     /// Check a bot and its children, and report every problem
     Validate {
         /// A bundle directory, a .bot file or a .botz archive

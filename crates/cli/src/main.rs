@@ -4,6 +4,7 @@
 mod args;
 mod audit;
 mod author;
+mod batch;
 mod bulk;
 mod client;
 mod dead_letters;
@@ -38,6 +39,9 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
     match command {
         Command::Run(launch) => launch::run(&connect().await?, output, launch).await,
         Command::Launch(launch) => launch::launch(&connect().await?, output, launch).await,
+        Command::Batch { file, idempotency_key } => {
+            batch::execute(&connect().await?, output, &file, idempotency_key).await
+        }
         Command::Runs(command) => runs::execute(&connect().await?, output, command).await,
         Command::Validate { bot } => author::validate(output, &bot, &target),
         Command::Freeze { bot } => author::freeze(output, &bot, &target),

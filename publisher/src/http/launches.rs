@@ -28,19 +28,23 @@ pub fn routes(routes: &mut Routes) {
     routes.add("POST /api/runs/batch", Role::Launch, "launch_batch", "Launch many bots", batch);
 }
 
-/// The key that a request's headers give: its own, or that of a Cloud Scheduler firing.
-fn key_in(headers: &HeaderMap, now: Timestamp) -> Result<Option<String>, ApiError> {
-    if let Some(key) = headers.get("idempotency-key") {
-        let key = String::from_utf8(key.as_bytes().into());
-        let key = key.map_err(|_| ApiError::invalid("`Idempotency-Key` is not UTF-8"))?;
-        return check_idempotency_key(&key).map(|()| Some(key));
+/// A request's own key, from its header or its body, or else that of a Cloud Scheduler firing.
+fn key_of(headers: &HeaderMap, in_body: Option<&String>) -> Result<Option<String>, ApiError> {
+    let in_header = headers.get("idempotency-key").map(|key| str::from_utf8(key.as_bytes()));
+    let in_header =
+        in_header.transpose().map_err(|_| ApiError::invalid("`Idempotency-Key` is not UTF-8"))?;
+    if in_header.is_some() && in_body.is_some() {
+        return Err(ApiError::invalid("give `Idempotency-Key` or `idempotency_key`, not both"));
+    }
+    if let Some(key) = in_header.or(in_body.map(String::as_str)) {
+        return check_idempotency_key(key).map(|()| Some(key.into()));
     }
     let text = |name| headers.get(name)?.to_str().ok();
     let firing = text("x-cloudscheduler-jobname").zip(text("x-cloudscheduler-scheduletime"));
     Ok(firing.and_then(|(job, time)| {
         let time = Timestamp::try_from(time.to_owned()).ok()?;
         // A forced run bears the time of the next firing, whose key it must leave free.
-        let is_forced = time > now.plus(SCHEDULER_SKEW_MAX);
+        let is_forced = time > Timestamp::now().plus(SCHEDULER_SKEW_MAX);
         (!is_forced).then(|| format!("cloud-scheduler\n{job:.500}\n{time}"))
     }))
 }
@@ -51,10 +55,7 @@ async fn launch(
     headers: HeaderMap,
     JsonBody(request): JsonBody<LaunchRequest>,
 ) -> Result<Steered, ApiError> {
-    let key = key_in(&headers, Timestamp::now())?;
-    if headers.contains_key("idempotency-key") && request.idempotency_key.is_some() {
-        return Err(ApiError::invalid("give `Idempotency-Key` or `idempotency_key`, not both"));
-    }
+    let key = key_of(&headers, request.idempotency_key.as_ref())?;
     Ok(match publisher.launch(&caller, request, key).await? {
         Launched::New(run) => run.into(),
         Launched::Before(run) => Steered::repeated(&run),
@@ -65,6 +66,8 @@ async fn launch(
 #[serde(deny_unknown_fields)]
 struct BatchRequest {
     launches: Vec<LaunchRequest>,
+    /// In place of the `Idempotency-Key` header.
+    idempotency_key: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -97,12 +100,12 @@ async fn batch(
     State(publisher): Shared,
     caller: Caller,
     headers: HeaderMap,
-    JsonBody(BatchRequest { launches }): JsonBody<BatchRequest>,
+    JsonBody(BatchRequest { launches, idempotency_key }): JsonBody<BatchRequest>,
 ) -> Result<Json<BatchReply>, ApiError> {
     if !(1..=BATCH_LAUNCHES_MAX).contains(&launches.len()) {
         return Err(ApiError::invalid(format!("`launches` has 1 to {BATCH_LAUNCHES_MAX} items")));
     }
-    let batch_key = key_in(&headers, Timestamp::now())?;
+    let batch_key = key_of(&headers, idempotency_key.as_ref())?;
     let (publisher, caller) = (&publisher, &Caller { trigger: Trigger::Batch, ..caller });
     let launches = stream::iter(launches).enumerate().map(|(index, request)| {
         let key = batch_key.as_ref().map(|key| format!("batch\n{index}\n{key}"));

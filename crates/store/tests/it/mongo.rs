@@ -140,8 +140,7 @@ async fn no_call_reads_more_than_it_needs() {
 
         let mut plans = documents(database, "system.profile").await;
         plans.retain(|operation| operation.contains_key("planSummary"));
-        // There are 30, but the profiler can leave some out on a busy server.
-        assert!((20..=30).contains(&plans.len()), "{} plans", plans.len());
+        assert_eq!(plans.len(), 30);
         for plan in plans {
             let count = |field| plan.get_i32(field).unwrap();
             assert!(count("keysExamined") <= 3 && count("docsExamined") <= 2, "{plan}");

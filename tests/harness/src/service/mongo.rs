@@ -75,6 +75,8 @@ async fn mongod(readiness: Readiness) -> Result<Service> {
     let mut command = tool("bin/mongod", &directory)?;
     command.args(["--dbpath", DATA, "--replSet", SET_NAME, "--wiredTigerCacheSizeGB", "0.5"]);
     command.args(["--bind_ip", "127.0.0.1", "--port", &port.number.to_string(), "--nounixsocket"]);
+    // By default the profiler drops an entry whose lock it cannot get within a millisecond.
+    command.args(["--setParameter", "internalQueryGlobalProfilingLockDeadlineMs=10000"]);
     let url = format!("mongodb://{port}");
     Service::start(Launch { command, url, readiness, _helper: None, ports: vec![port], directory })
         .await
