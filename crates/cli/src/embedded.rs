@@ -7,7 +7,7 @@ use std::{
 use axum::Router;
 use botferry_broker::MemoryBroker;
 use botferry_bundle::Catalog;
-use botferry_ledger::{Ledger, WINDOW};
+use botferry_ledger::{Keyring, Ledger, WINDOW};
 use botferry_publisher::{ApiError, Publisher, Upkeep};
 use botferry_runner::{Runner, ToolSettings};
 use botferry_store::{DirectoryBlobs, SqliteRuns};
@@ -58,6 +58,8 @@ impl Embedded {
             let setting = format!("BOTFERRY_CATALOG: cannot read {}", catalog.display());
             std::fs::read_dir(catalog).map_err(|error| local(setting, error))?;
         }
+        let keys = Keyring::from_env(Some(home.join("store/secrets.key")));
+        let keys = Arc::new(keys.map_err(|error| ApiError::of(&error))?);
         let open = async {
             DirBuilder::new().recursive(true).mode(0o700).create(&home)?;
             let ledger = Ledger {
@@ -65,6 +67,7 @@ impl Embedded {
                 blobs: Arc::new(DirectoryBlobs::open(&home.join("store/blobs"))?),
                 broker: Arc::new(MemoryBroker::default()),
                 window: WINDOW,
+                keys,
             };
             ledger.runs.prepare().await?;
             ledger.blobs.prepare().await?;

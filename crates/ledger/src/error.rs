@@ -5,6 +5,7 @@ use std::time::Duration;
 use backon::{ExponentialBuilder, Retryable};
 use botferry_broker::BrokerError;
 use botferry_engine::lifecycle::Refusal;
+use botferry_secrets::KeyError;
 use botferry_store::StoreError;
 use botferry_types::{Coded, Digest, RunId, error_chain};
 use botferry_workspace::WorkspaceError;
@@ -19,6 +20,8 @@ pub enum LedgerError {
     Refused(#[from] Refusal),
     #[error(transparent)]
     Workspace(WorkspaceError),
+    #[error(transparent)]
+    Key(#[from] KeyError),
     #[error("there is no run {0}")]
     NoSuchRun(RunId),
     #[error("blob {0} is missing from the blob store")]
@@ -49,6 +52,7 @@ impl Coded for LedgerError {
             Self::Store(_) | Self::Broker(_) => "service_unusable",
             Self::Refused(refusal) => refusal.code(),
             Self::Workspace(error) => error.code(),
+            Self::Key(error) => error.code(),
             Self::NoSuchRun(_) => "run_not_found",
             Self::BlobMissing(_) => "blob_missing",
             Self::BlobCorrupt { .. } => "blob_corrupt",
@@ -60,6 +64,7 @@ impl Coded for LedgerError {
         match self {
             Self::NoSuchRun(_) => Some("`botferry runs list` shows the runs".into()),
             Self::Workspace(error) => error.hint(),
+            Self::Key(error) => error.hint(),
             _ => None,
         }
     }

@@ -15,6 +15,7 @@ mod message;
 mod records;
 mod registry;
 mod row;
+mod secrets;
 mod tenure;
 
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use botferry_queue_schema::{MIN_SCHEMA_VERSION, SCHEMA_VERSION};
 use botferry_store::{BlobStore, RunStore};
 
 pub use blobs::{Blob, off_thread};
+pub use botferry_secrets::Keyring;
 pub use code::parse_code;
 pub use commit::Record;
 pub use detail::Found;
@@ -34,16 +36,18 @@ pub use journal::EventPage;
 pub use membership::{BUILD, Membership, Permit};
 pub use records::{Kept, Kind};
 pub use row::label_tag;
+pub use secrets::{Purpose, Resealing, StoredSecret};
 pub use tenure::{LEASE_DEFAULT, Tenure, parse_lease};
 
 /// The versions that this build reads.
 pub const WINDOW: Window = Window { min: MIN_SCHEMA_VERSION, max: SCHEMA_VERSION };
 
-/// The three ports, with one driver each, and the versions that may be read from them.
+/// The three ports, with one driver each, and the versions and keys with which they are read.
 #[derive(Clone)]
 pub struct Ledger {
     pub runs: Arc<dyn RunStore>,
     pub blobs: Arc<dyn BlobStore>,
     pub broker: Arc<dyn Broker>,
     pub window: Window,
+    pub keys: Arc<Keyring>,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use botferry_broker::RabbitBroker;
-use botferry_ledger::{Ledger, WINDOW, patiently};
+use botferry_ledger::{Keyring, Ledger, WINDOW, patiently};
 use botferry_store::{MongoRuns, S3Blobs};
 use clap::builder::NonEmptyStringValueParser;
 
@@ -62,6 +62,7 @@ impl Services {
         let window = self.test_window.unwrap_or(window);
         Ok(Ledger {
             window,
+            keys: Arc::new(Keyring::from_env(None)?),
             runs: Arc::new(runs),
             blobs: Arc::new(blobs),
             broker: Arc::new(broker),

@@ -8,6 +8,9 @@ use anyhow::Result;
 use crate::support::unique_name;
 use crate::{AWS_ENV, Directory, Server, ServerBuilder, Services, embedded_cli};
 
+/// Every server has it, unless a test says otherwise.
+pub const SECRETS_KEY: &str = "YSBrZXkgZm9yIHRlc3RzIGFuZCBub3RoaW5nIGVsc2U=";
+
 /// The programs make the database and the bucket. What they store goes when the services do.
 pub struct Cluster {
     pub amqp_url: String,
@@ -85,6 +88,7 @@ impl Cluster {
             ("BOTFERRY_S3_ENDPOINT", &self.s3_endpoint),
             ("BOTFERRY_S3_BUCKET", &self.bucket),
         ]);
+        server.command().env("BOTFERRY_SECRETS_KEY", SECRETS_KEY);
         Ok(server)
     }
 }

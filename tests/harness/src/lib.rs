@@ -15,7 +15,7 @@ mod support;
 mod witness;
 
 pub use api::{Api, Reply};
-pub use cluster::Cluster;
+pub use cluster::{Cluster, SECRETS_KEY};
 pub use process::Process;
 pub use program::{Server, ServerBuilder, embedded_cli, program};
 pub use provider::{Answer, HeldAnswer, Prompt, Provider, Wire};
