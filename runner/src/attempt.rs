@@ -119,7 +119,7 @@ pub async fn execute(
     let mut reporter = Reporter::new(runner.ledger.clone(), record, tenure.runner.clone());
     let mut environment = runner.environment.clone();
     environment.extend(site.environment());
-    let mut tools = Tools::new(&runner.wardens, &site, &environment, interrupt.clone());
+    let mut tools = Tools::new(runner, key.tenant.clone(), &site, &environment, interrupt.clone());
 
     let times_out_at = reporter.times_out_at();
     let work = async {

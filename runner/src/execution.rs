@@ -1,14 +1,15 @@
 //! Drives the interpreter: advance, commit, start tools, wait.
 //!
-//! A tool's result is committed before anything that follows from it starts. All else can be
-//! worked out again from the last checkpoint, so it rides along with a commit that is needed
-//! anyway. That is how a one-step run gets by with its claim and its last report.
+//! A tool's result is committed before anything that follows from it starts, and so is each step
+//! of an agent. All else can be worked out again from the last checkpoint, so it rides along with a
+//! commit that is needed anyway. That is how a one-step run gets by with its claim and its last
+//! report.
 
 use std::time::{Duration, Instant};
 
 use botferry_engine::{
     Reason,
-    graph::{Effect, Machine, Standing, ToolCall, ToolResult},
+    graph::{Effect, Machine, ModelCall, ModelNews, Standing, Ticket, ToolCall, ToolResult},
     lifecycle::{OpenCheckpoint, Stop},
 };
 use botferry_ledger::Tenure;
@@ -43,13 +44,27 @@ pub struct Signals<'a> {
     pub draining: &'a CancellationToken,
 }
 
+enum Unstarted {
+    Tool(ToolCall),
+    Model(Box<ModelCall>),
+}
+
+impl Unstarted {
+    fn ticket(&self) -> Ticket {
+        match self {
+            Self::Tool(call) => call.ticket,
+            Self::Model(call) => call.ticket,
+        }
+    }
+}
+
 pub struct Execution<'a> {
     state: Restored,
     reporter: &'a mut Reporter,
     observer: &'a mut Observer,
     tools: &'a mut Tools,
     signals: Signals<'a>,
-    unstarted: Vec<ToolCall>,
+    unstarted: Vec<Unstarted>,
     /// A tool has ended since the last commit.
     has_results: bool,
     size_check_at: Instant,
@@ -98,15 +113,29 @@ impl<'a> Execution<'a> {
                 break Stop::Interrupted;
             }
             if !self.signals.draining.is_cancelled() {
-                for call in self.unstarted.drain(..) {
-                    self.state.skills.show_to(&call.environment)?;
-                    self.tools.start(call);
-                }
+                self.start_work()?;
             }
             self.wait(wake_at).await?;
         };
         self.seal().await?;
         Ok(stop)
+    }
+
+    fn start_work(&mut self) -> Result<(), Abort> {
+        for unstarted in self.unstarted.drain(..) {
+            match unstarted {
+                Unstarted::Tool(call) => {
+                    self.state.skills.show_to(&call.environment)?;
+                    self.tools.start(call);
+                }
+                Unstarted::Model(call) => {
+                    self.state.skills.show_to(&call.environment)?;
+                    self.tools.start_model(call);
+                }
+            }
+        }
+        self.tools.unpark();
+        Ok(())
     }
 
     fn advance(&mut self) -> Standing {
@@ -115,10 +144,11 @@ impl<'a> Execution<'a> {
         for mut effect in effects {
             self.observer.see(&mut effect);
             match self.reporter.note(effect) {
-                Some(Effect::StartTool(call)) => self.unstarted.push(call),
+                Some(Effect::StartTool(call)) => self.unstarted.push(Unstarted::Tool(call)),
+                Some(Effect::StartModel(call)) => self.unstarted.push(Unstarted::Model(call)),
                 Some(Effect::StopTool(ticket)) => {
                     self.tools.stop(ticket);
-                    if self.unstarted.extract_if(.., |call| call.ticket == ticket).count() > 0 {
+                    if self.unstarted.extract_if(.., |call| call.ticket() == ticket).count() > 0 {
                         let reason = Reason::new("CANCELLED", "stopped before it started");
                         self.state.machine.tool_ended(ticket, ToolResult::Aborted(reason));
                         withdrew_any = true;
@@ -132,16 +162,21 @@ impl<'a> Execution<'a> {
 
     fn is_told_to_stop(&self) -> bool {
         let Signals { interrupt, draining, .. } = self.signals;
-        let is_drained = draining.is_cancelled() && !self.tools.any_running();
+        let is_drained = draining.is_cancelled() && !self.tools.any_working();
         interrupt.is_cancelled() || self.reporter.run().request().is_some() || is_drained
     }
 
-    /// What the tools still print is logged. Their results and files are not kept.
+    /// What the tools still print is logged, and what models used is charged. Results and files are
+    /// not kept.
     async fn stop_tools(&mut self) -> Result<(), Abort> {
         self.signals.interrupt.cancel();
         while self.tools.any_running() {
             let news = self.tools.next().await;
+            let is_usage = matches!(news, ToolNews::Model(_, ModelNews::Used { .. }));
             self.take(news)?;
+            if is_usage {
+                self.advance();
+            }
             if self.reporter.is_full() {
                 self.commit().await?;
             }
@@ -180,8 +215,21 @@ impl<'a> Execution<'a> {
     fn take(&mut self, news: ToolNews) -> Result<(), Abort> {
         match news {
             ToolNews::Printed(run_id, log) => self.reporter.log(run_id, log),
+            ToolNews::Model(ticket, used @ ModelNews::Used { .. }) => {
+                self.state.machine.model_news(ticket, used);
+            }
             // The interruption may be what ended it, and then that is not its result.
-            ToolNews::Ended(..) if self.signals.interrupt.is_cancelled() => {}
+            ToolNews::Ended(..) | ToolNews::Model(..) | ToolNews::Stepped(..)
+                if self.signals.interrupt.is_cancelled() => {}
+            ToolNews::Model(ticket, news) => {
+                self.has_results |= matches!(news, ModelNews::Ended(_));
+                self.state.machine.model_news(ticket, news);
+            }
+            ToolNews::Stepped(ticket, news, go_on) => {
+                self.state.machine.model_news(ticket, news);
+                self.tools.park(ticket, go_on);
+                self.has_results = true;
+            }
             ToolNews::Ended(ticket, result) => {
                 self.state.machine.tool_ended(ticket, result);
                 self.has_results = true;

@@ -13,6 +13,7 @@ mod files;
 mod intake;
 mod logs;
 mod metrics;
+mod model;
 mod observer;
 mod reporter;
 mod scratch;
@@ -23,6 +24,7 @@ mod watcher;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
+use botferry_egress::AddressRule;
 use botferry_engine::fleet::Role;
 use botferry_ledger::{Ledger, Membership};
 use botferry_types::PoolName;
@@ -30,6 +32,7 @@ use botferry_warden::{Policy, Wardens};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub use botferry_agent::ModelSettings;
 pub use environment::ToolSettings;
 
 /// After the drain time, how long the last reports may take.
@@ -45,6 +48,8 @@ pub struct Options {
     pub drain_time: Duration,
     pub epoch: u64,
     pub tools: ToolSettings,
+    pub models: ModelSettings,
+    pub addresses: AddressRule,
     /// What tools may reach. The scratch directory and `tools`' grants are added to it.
     pub policy: Policy,
 }
@@ -68,6 +73,7 @@ pub struct Runner {
     layers: cache::LayerCache,
     environment: BTreeMap<String, String>,
     wardens: Wardens,
+    models: Arc<model::Models>,
     active: watcher::Active,
     /// No new run is taken, and no new tool starts.
     draining: CancellationToken,
@@ -104,6 +110,7 @@ impl Runner {
             ),
             environment: tools.inherited_environment(),
             wardens: Wardens::new(policy).context("BOTFERRY_TOOLS_READ or BOTFERRY_TOOLS_WRITE")?,
+            models: model::Models::new(options.models, options.addresses, ledger.clone()),
             active: watcher::Active::default(),
             is_scratch_unusable: watch::Sender::new(false),
             draining: CancellationToken::new(),

@@ -3,8 +3,9 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{Context as _, ensure};
+use botferry_egress::AddressRule;
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
-use botferry_runner::{Options, Runner, ToolSettings};
+use botferry_runner::{ModelSettings, Options, Runner, ToolSettings};
 use botferry_server::{LogSettings, Probes, Services};
 use botferry_types::PoolName;
 use botferry_warden::{Policy, Reach};
@@ -45,6 +46,10 @@ struct Settings {
     drain: humantime::Duration,
     #[command(flatten)]
     tools: ToolSettings,
+    #[command(flatten)]
+    models: ModelSettings,
+    #[command(flatten)]
+    addresses: AddressRule,
     /// Start even if this kernel cannot confine tools fully
     #[arg(long, env = "BOTFERRY_ALLOW_WEAK_ISOLATION", value_parser = clap::builder::BoolishValueParser::new())]
     allow_weak_isolation: bool,
@@ -85,6 +90,8 @@ fn options(settings: &Settings) -> anyhow::Result<Options> {
         drain_time: *settings.drain,
         epoch: settings.services.epoch,
         tools: settings.tools.clone(),
+        models: settings.models.clone(),
+        addresses: settings.addresses.clone(),
         policy: Policy {
             confine: true,
             reach: Reach::System,

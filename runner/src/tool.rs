@@ -1,11 +1,12 @@
 //! Runs the tools of one attempt, each as a task that captures its output within a bound.
+//! A call of a model is such a task too.
 
 use std::{
     collections::{BTreeMap, HashMap},
     fs,
     path::PathBuf,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -13,15 +14,23 @@ use std::{
 
 use botferry_engine::{
     Reason,
-    graph::{Interpreter, Operation, Program, Ticket, ToolCall, ToolResult},
+    graph::{Interpreter, ModelCall, ModelNews, Operation, Program, Ticket, ToolCall, ToolResult},
     lifecycle::{Log, Stream},
 };
-use botferry_types::RunId;
+use botferry_types::{RunId, Tenant};
 use botferry_warden::{Cell, CellSpec, Command, Exit, Output, Process, SpawnError, Wardens};
-use tokio::{sync::mpsc, task::JoinSet};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+};
 use tokio_util::sync::CancellationToken;
 
-use crate::{logs::StreamLog, scratch::Site};
+use crate::{
+    Runner,
+    logs::StreamLog,
+    model::{self, Models},
+    scratch::Site,
+};
 
 /// Stdout becomes the node's output, which is held in memory.
 const STDOUT_BYTES_MAX: usize = 16 << 20;
@@ -37,17 +46,26 @@ const STOP_GRACE: Duration = Duration::from_secs(2);
 pub enum ToolNews {
     Printed(RunId, Log),
     Ended(Ticket, ToolResult),
+    Model(Ticket, ModelNews),
+    /// A step of an agent has ended, and the agent waits to be told that it may go on.
+    Stepped(Ticket, ModelNews, oneshot::Sender<()>),
     /// The host failed the tool, which therefore has no result.
     Lost(String),
 }
 
 /// What the tasks share.
-struct Bench {
+pub struct Bench {
     cell: Cell,
+    /// For `readonly` agents. It differs only in that the workspace cannot be written.
+    readonly_cell: OnceLock<Cell>,
+    wardens: Wardens,
+    writable: [String; 3],
     site: String,
-    workspace: PathBuf,
-    environment: Vec<(String, String)>,
-    news: mpsc::Sender<ToolNews>,
+    pub workspace: PathBuf,
+    pub environment: Vec<(String, String)>,
+    pub news: mpsc::Sender<ToolNews>,
+    pub models: Arc<Models>,
+    pub tenant: Tenant,
     stdout_bytes: AtomicUsize,
 }
 
@@ -56,30 +74,45 @@ pub struct Tools {
     news: mpsc::Receiver<ToolNews>,
     tasks: JoinSet<()>,
     running: HashMap<Ticket, CancellationToken>,
+    /// Those of `running` that are between two steps.
+    parked: HashMap<Ticket, oneshot::Sender<()>>,
     interrupt: CancellationToken,
 }
 
 impl Tools {
     pub fn new(
-        wardens: &Wardens,
+        runner: &Runner,
+        tenant: Tenant,
         site: &Site,
         environment: &BTreeMap<String, String>,
         interrupt: CancellationToken,
     ) -> Self {
-        let writable = site.writable().map(PathBuf::from).into();
-        let cell = wardens.open(CellSpec { writable, readable: vec![site.path().into()] });
+        let (wardens, writable) = (runner.wardens.clone(), site.writable());
+        let cell = open_cell(&wardens, site.path(), writable.iter());
         let (sender, news) = mpsc::channel(16);
         let (site, workspace) = (site.path().into(), site.workspace().into());
         let environment = environment.clone().into_iter().collect();
         let bench = Arc::new(Bench {
             cell,
+            readonly_cell: OnceLock::new(),
+            wardens,
+            writable,
+            models: runner.models.clone(),
+            tenant,
             site,
             workspace,
             environment,
             news: sender,
             stdout_bytes: 0.into(),
         });
-        Self { bench, news, tasks: JoinSet::new(), running: HashMap::new(), interrupt }
+        Self {
+            bench,
+            news,
+            tasks: JoinSet::new(),
+            running: HashMap::new(),
+            parked: HashMap::new(),
+            interrupt,
+        }
     }
 
     pub fn start(&mut self, call: ToolCall) {
@@ -93,6 +126,28 @@ impl Tools {
             };
             let _ = bench.news.send(news).await;
         });
+    }
+
+    pub fn start_model(&mut self, call: Box<ModelCall>) {
+        let (bench, stop) = (self.bench.clone(), self.interrupt.child_token());
+        self.running.insert(call.ticket, stop.clone());
+        self.tasks.spawn(async move {
+            let _ = bench.news.send(model::run(&bench, &call, stop).await).await;
+        });
+    }
+
+    pub fn park(&mut self, ticket: Ticket, go_on: oneshot::Sender<()>) {
+        self.parked.insert(ticket, go_on);
+    }
+
+    /// Lets the agents take their next steps.
+    pub fn unpark(&mut self) {
+        self.parked.drain().for_each(|(_, go_on)| _ = go_on.send(()));
+    }
+
+    /// Whether stopping now would throw work away.
+    pub fn any_working(&self) -> bool {
+        self.running.len() > self.parked.len()
     }
 
     pub fn stop(&self, ticket: Ticket) {
@@ -121,8 +176,9 @@ impl Tools {
     }
 
     fn note(&mut self, news: ToolNews) -> ToolNews {
-        if let ToolNews::Ended(ticket, _) = &news {
+        if let ToolNews::Ended(ticket, _) | ToolNews::Model(ticket, ModelNews::Ended(_)) = &news {
             self.running.remove(ticket);
+            self.parked.remove(ticket);
         }
         news
     }
@@ -130,8 +186,20 @@ impl Tools {
     /// Returns once no process of the attempt lives.
     pub async fn close(mut self) {
         self.tasks.shutdown().await;
-        Arc::into_inner(self.bench).expect("every task has ended").cell.close().await;
+        let bench = Arc::into_inner(self.bench).expect("every task has ended");
+        for cell in [bench.cell].into_iter().chain(bench.readonly_cell.into_inner()) {
+            cell.close().await;
+        }
     }
+}
+
+fn open_cell<'a>(
+    wardens: &Wardens,
+    site: &str,
+    writable: impl Iterator<Item = &'a String>,
+) -> Cell {
+    let writable = writable.map(PathBuf::from).collect();
+    wardens.open(CellSpec { writable, readable: vec![site.into()] })
 }
 
 fn aborted(code: &str, message: impl Into<String>) -> ToolResult {
@@ -139,6 +207,15 @@ fn aborted(code: &str, message: impl Into<String>) -> ToolResult {
 }
 
 impl Bench {
+    pub fn cell_for(&self, is_readonly: bool) -> &Cell {
+        if !is_readonly {
+            return &self.cell;
+        }
+        let writable =
+            self.writable.iter().filter(|path| self.workspace.as_os_str() != path.as_str());
+        self.readonly_cell.get_or_init(|| open_cell(&self.wardens, &self.site, writable))
+    }
+
     async fn run(&self, call: ToolCall, stop: CancellationToken) -> Result<ToolResult, String> {
         let ToolCall { ticket, operation, program, environment } = call;
         // A file has no size limit, and unlike an argument it is not shown to other processes.
@@ -260,7 +337,7 @@ impl Bench {
         }
     }
 
-    async fn log(&self, operation: &Operation, stream: Stream, text: String) {
+    pub async fn log(&self, operation: &Operation, stream: Stream, text: String) {
         if let Some(news) = printed(operation, stream, text) {
             let _ = self.news.send(news).await;
         }

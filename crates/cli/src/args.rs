@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use botferry_egress::AddressRule;
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
 use botferry_publisher::request::Filter;
-use botferry_runner::ToolSettings;
+use botferry_runner::{ModelSettings, ToolSettings};
 use botferry_types::{PoolName, RunId};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
@@ -58,6 +59,10 @@ pub struct Target {
     pub lease: std::time::Duration,
     #[command(flatten)]
     pub tools: ToolSettings,
+    #[command(flatten)]
+    pub models: ModelSettings,
+    #[command(flatten)]
+    pub addresses: AddressRule,
 }
 
 impl Target {

@@ -7,9 +7,10 @@ use std::{
 use axum::Router;
 use botferry_broker::MemoryBroker;
 use botferry_bundle::Catalog;
+use botferry_egress::AddressRule;
 use botferry_ledger::{Keyring, Ledger, WINDOW};
 use botferry_publisher::{ApiError, Publisher, Upkeep};
-use botferry_runner::{Runner, ToolSettings};
+use botferry_runner::{ModelSettings, Runner, ToolSettings};
 use botferry_store::{DirectoryBlobs, SqliteRuns};
 use botferry_types::{PoolName, RunId, RunKey, Tenant};
 use botferry_warden::{Policy, Reach};
@@ -33,6 +34,8 @@ pub struct Embedded {
     home: PathBuf,
     lease: Duration,
     tools: ToolSettings,
+    models: ModelSettings,
+    addresses: AddressRule,
     stopping: CancellationToken,
 }
 
@@ -85,7 +88,19 @@ impl Embedded {
         };
         let publisher = Publisher::new(ledger.clone(), options, stopping.clone());
         let (router, lease, tools) = (publisher.router(), target.lease, target.tools.clone());
-        Ok(Self { router, token, publisher, ledger, home, lease, tools, stopping })
+        let (models, addresses) = (target.models.clone(), target.addresses.clone());
+        Ok(Self {
+            router,
+            token,
+            publisher,
+            ledger,
+            home,
+            lease,
+            tools,
+            models,
+            addresses,
+            stopping,
+        })
     }
 
     /// Starts a runner. It hears only of runs that this process launches, resumes or tends.
@@ -103,6 +118,8 @@ impl Embedded {
             drain_time: Duration::ZERO,
             epoch: 0,
             tools: self.tools.clone(),
+            models: self.models.clone(),
+            addresses: self.addresses.clone(),
             policy: Policy {
                 confine: true,
                 reach: Reach::Host,

@@ -1,0 +1,115 @@
+//! The tools that `claw` brings: their names, and what the model is told of them.
+
+use serde_json::{Map, Value, json};
+
+use super::Offer;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Builtin {
+    Bash,
+    ReadFile,
+    WriteFile,
+    FileEdit,
+    Glob,
+    Grep,
+    WebFetch,
+    Skill,
+    AskUser,
+}
+
+/// Each with its name here, and its name in permission rules and under the CLI backends.
+pub const BUILTINS: [(Builtin, &str, &str); 9] = [
+    (Builtin::Bash, "bash", "Bash"),
+    (Builtin::ReadFile, "read_file", "Read"),
+    (Builtin::WriteFile, "write_file", "Write"),
+    (Builtin::FileEdit, "file_edit", "Edit"),
+    (Builtin::Glob, "glob", "Glob"),
+    (Builtin::Grep, "grep", "Grep"),
+    (Builtin::WebFetch, "web_fetch", "WebFetch"),
+    (Builtin::Skill, "skill", "Skill"),
+    (Builtin::AskUser, "ask_user", "AskUserQuestion"),
+];
+
+/// Its name, its type, and what it means. A name that ends in `?` is optional.
+type Parameter = (&'static str, &'static str, &'static str);
+
+const PATH: &str = "Absolute, or relative to the workspace";
+const ROOT: Parameter = ("path?", "string", "Where to search; the workspace by default");
+
+impl Builtin {
+    pub fn named(name: &str) -> Option<Self> {
+        BUILTINS.iter().find(|(_, own, other)| [own, other].contains(&&name)).map(|entry| entry.0)
+    }
+
+    pub fn writes(self) -> bool {
+        matches!(self, Self::WriteFile | Self::FileEdit)
+    }
+
+    fn manual(self) -> (&'static str, &'static [Parameter]) {
+        match self {
+            Self::Bash => (
+                "Run a command in a new bash shell, in the workspace, with no input.",
+                &[
+                    ("command", "string", "The command"),
+                    ("timeout?", "integer", "In seconds: 120 by default, 3600 at most"),
+                ],
+            ),
+            Self::ReadFile => (
+                "Read a text file.",
+                &[
+                    ("path", "string", PATH),
+                    ("offset?", "integer", "The first line to read, counted from 1"),
+                    ("limit?", "integer", "How many lines to read"),
+                ],
+            ),
+            Self::WriteFile => (
+                "Create or replace a file, and the directories above it.",
+                &[("path", "string", PATH), ("content", "string", "All of the file")],
+            ),
+            Self::FileEdit => (
+                "Replace a piece of text in a file.",
+                &[
+                    ("file_path", "string", PATH),
+                    ("old_string", "string", "The exact text, which must occur once"),
+                    ("new_string", "string", "What takes its place"),
+                    ("replace_all?", "boolean", "Replace every occurrence"),
+                ],
+            ),
+            Self::Glob => (
+                "List the files whose paths match a pattern.",
+                &[("pattern", "string", "Such as src/**/*.{js,ts}"), ROOT],
+            ),
+            Self::Grep => (
+                "Find the lines of text files that match a pattern.",
+                &[
+                    ("pattern", "string", "A POSIX extended regular expression"),
+                    ROOT,
+                    ("glob?", "string", "Only files that match this, such as *.py"),
+                ],
+            ),
+            Self::WebFetch => {
+                ("Fetch a public web page as text.", &[("url", "string", "An http or https URL")])
+            }
+            Self::Skill => (
+                "Read one of this bot's skills: instructions for a kind of task.",
+                &[("name", "string", "The skill's name")],
+            ),
+            Self::AskUser => (
+                "Ask the user a question, and wait for the answer.",
+                &[("question", "string", "With all that the user needs to answer it")],
+            ),
+        }
+    }
+
+    pub fn offer(self, name: &str) -> Offer {
+        let (description, parameters) = self.manual();
+        let properties = parameters.iter().map(|(name, kind, meaning)| {
+            (name.trim_end_matches('?').to_owned(), json!({"type": kind, "description": meaning}))
+        });
+        let properties: Map<String, Value> = properties.collect();
+        let names = parameters.iter().map(|parameter| parameter.0);
+        let required: Vec<_> = names.filter(|name| !name.ends_with('?')).collect();
+        let schema = json!({"type": "object", "properties": properties, "required": required});
+        Offer { name: name.into(), description: description.into(), schema }
+    }
+}
