@@ -36,7 +36,8 @@ struct Queues {
 
 #[derive(Default)]
 struct State {
-    ready: HashMap<String, VecDeque<Message>>,
+    /// With their priorities, the highest first.
+    ready: HashMap<String, VecDeque<(u8, Message)>>,
     /// By subscription and queue, then in the order of delivery.
     unsettled: HashMap<Holder, BTreeMap<u64, Message>>,
     dead: Vec<DeadLetter>,
@@ -68,14 +69,18 @@ impl State {
         self.last_id
     }
 
-    fn queue(&mut self, name: &str) -> &mut VecDeque<Message> {
+    fn queue(&mut self, name: &str) -> &mut VecDeque<(u8, Message)> {
         self.ready.entry(name.to_owned()).or_default()
+    }
+
+    fn give_back(&mut self, queue: &str, message: Message) {
+        self.queue(queue).push_front((u8::MAX, message));
     }
 
     fn deliver(&mut self, holder: &Holder, prefetch: usize) -> Option<(u64, Message)> {
         let tag = self.new_id();
         let unsettled = self.unsettled.get_mut(holder).filter(|held| held.len() < prefetch)?;
-        let message = self.ready.get_mut(&holder.queue)?.pop_front()?;
+        let (_, message) = self.ready.get_mut(&holder.queue)?.pop_front()?;
         unsettled.insert(tag, message.clone());
         Some((tag, message))
     }
@@ -87,8 +92,17 @@ impl Broker for MemoryBroker {
         Ok(())
     }
 
-    async fn publish(&self, queue: &str, message: Message) -> Result<(), BrokerError> {
-        self.queues.change(|state| state.queue(queue).push_back(message));
+    async fn publish_with_priority(
+        &self,
+        queue: &str,
+        message: Message,
+        priority: u8,
+    ) -> Result<(), BrokerError> {
+        self.queues.change(|state| {
+            let queue = state.queue(queue);
+            let position = queue.partition_point(|(ahead, _)| *ahead >= priority);
+            queue.insert(position, (priority, message));
+        });
         Ok(())
     }
 
@@ -190,7 +204,7 @@ impl Drop for MemorySubscription {
             for holder in &self.holders {
                 let unsettled = state.unsettled.remove(holder).unwrap_or_default();
                 for message in unsettled.into_values().rev() {
-                    state.queue(&holder.queue).push_front(message);
+                    state.give_back(&holder.queue, message);
                 }
             }
         });
@@ -223,7 +237,7 @@ impl Receipt for MemoryReceipt {
     }
 
     async fn requeue(self: Box<Self>) -> Result<(), BrokerError> {
-        self.settle(|state, message| state.queue(&self.holder.queue).push_front(message))
+        self.settle(|state, message| state.give_back(&self.holder.queue, message))
     }
 
     async fn dead_letter(self: Box<Self>, reason: &str) -> Result<(), BrokerError> {

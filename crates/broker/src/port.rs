@@ -13,6 +13,9 @@ pub const DEAD_LETTER_QUEUE: &str = "botferry.dead";
 /// A [`Reading`] holds its letters all at once. Those behind move up as these are removed.
 pub const DEAD_LETTERS_READ_MAX: u16 = 1000;
 
+/// The highest that every RabbitMQ 4 takes for an ordinary message.
+pub const PRIORITY_NORMAL: u8 = 4;
+
 #[derive(Debug, thiserror::Error)]
 pub enum BrokerError {
     /// Worth trying again. A publish that ends this way may still arrive.
@@ -37,7 +40,18 @@ pub trait Broker: Send + Sync {
     async fn ping(&self) -> Result<(), BrokerError>;
 
     /// Returns once the message is durably in the queue. Concurrent calls are pipelined.
-    async fn publish(&self, queue: &str, message: Message) -> Result<(), BrokerError>;
+    async fn publish(&self, queue: &str, message: Message) -> Result<(), BrokerError> {
+        self.publish_with_priority(queue, message, PRIORITY_NORMAL).await
+    }
+
+    /// Messages above [`PRIORITY_NORMAL`] get at least two turns in three. No more is promised:
+    /// RabbitMQ before 4.3 has only those two levels, where the other drivers are strict.
+    async fn publish_with_priority(
+        &self,
+        queue: &str,
+        message: Message,
+        priority: u8,
+    ) -> Result<(), BrokerError>;
 
     /// How many messages wait for a consumer.
     async fn depth(&self, queue: &str) -> Result<u64, BrokerError>;

@@ -166,7 +166,8 @@ impl Receipt for RabbitReceipt {
         headers.insert(QUEUE_HEADER.into(), AMQPValue::LongString(self.queue.as_str().into()));
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         headers.insert(TIME_HEADER.into(), AMQPValue::LongLongInt(now.as_micros() as i64));
-        let copy = self.publisher.publish(DEAD_LETTER_QUEUE, self.message.clone(), Some(headers));
+        let properties = lapin::BasicProperties::default().with_headers(headers);
+        let copy = self.publisher.publish(DEAD_LETTER_QUEUE, self.message.clone(), properties);
         match call(copy).await {
             Ok(()) => self.ack().await,
             Err(error) => {

@@ -17,7 +17,7 @@ use async_trait::async_trait;
 use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use lapin::uri::AMQPUri;
-use lapin::{Channel, Queue};
+use lapin::{BasicProperties, Channel, Queue};
 use tokio::sync::broadcast;
 
 use self::consume::RabbitSubscription;
@@ -73,8 +73,18 @@ impl Broker for RabbitBroker {
         .await
     }
 
-    async fn publish(&self, queue: &str, message: Message) -> Result<(), BrokerError> {
-        call(self.publisher.publish(queue, message, None)).await
+    async fn publish_with_priority(
+        &self,
+        queue: &str,
+        message: Message,
+        priority: u8,
+    ) -> Result<(), BrokerError> {
+        call(self.publisher.publish(
+            queue,
+            message,
+            BasicProperties::default().with_priority(priority),
+        ))
+        .await
     }
 
     async fn depth(&self, queue: &str) -> Result<u64, BrokerError> {

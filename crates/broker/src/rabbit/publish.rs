@@ -12,7 +12,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::try_join_all;
 use lapin::options::{BasicPublishOptions, ConfirmSelectOptions};
-use lapin::types::{FieldTable, ShortString};
+use lapin::types::ShortString;
 use lapin::{BasicProperties, Channel, Confirmation};
 use tokio::sync::{mpsc, oneshot};
 
@@ -48,14 +48,10 @@ impl Publisher {
         &self,
         queue: &str,
         message: Message,
-        headers: Option<FieldTable>,
+        properties: BasicProperties,
     ) -> lapin::Result<()> {
-        let mut properties = BasicProperties::default()
-            .with_delivery_mode(PERSISTENT)
-            .with_message_id(short_string(&message.id)?);
-        if let Some(headers) = headers {
-            properties = properties.with_headers(headers);
-        }
+        let properties =
+            properties.with_delivery_mode(PERSISTENT).with_message_id(short_string(&message.id)?);
         let (reply, outcome) = oneshot::channel();
         let mut request = Request { body: message.body, properties, reply };
         // A lane can close for idleness between the look-up and the send.

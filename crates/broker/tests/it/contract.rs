@@ -1,6 +1,6 @@
 //! What every driver promises.
 
-use botferry_broker::{Broker, MemoryBroker, Message, RabbitBroker};
+use botferry_broker::{Broker, MemoryBroker, Message, PRIORITY_NORMAL, RabbitBroker};
 use futures::FutureExt;
 use futures::future::try_join_all;
 
@@ -26,6 +26,7 @@ macro_rules! contract {
 contract!(
     messages_arrive_intact_and_in_order,
     concurrent_publishes_are_all_stored,
+    an_urgent_message_passes_a_backlog,
     a_waiting_subscription_is_woken,
     prefetch_bounds_each_queue,
     a_requeued_message_is_first_however_often,
@@ -52,6 +53,16 @@ async fn messages_arrive_intact_and_in_order(broker: &dyn Broker) {
         assert_eq!(next(&mut subscription).await.message, message);
     }
     assert_eq!(broker.depth(&queue).await.unwrap(), 0);
+}
+
+async fn an_urgent_message_passes_a_backlog(broker: &dyn Broker) {
+    let queue = fill(broker, 0..20).await;
+    for id in [20, 21] {
+        broker.publish_with_priority(&queue, message(id), PRIORITY_NORMAL + 1).await.unwrap();
+    }
+    let ids = take(&mut subscribe(broker, &queue, 1).await, 22).await;
+    assert_eq!(sorted(ids[..3].into()), [0, 20, 21]);
+    assert_eq!(ids[3..], Vec::from_iter(1..20));
 }
 
 async fn concurrent_publishes_are_all_stored(broker: &dyn Broker) {

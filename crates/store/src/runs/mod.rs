@@ -2,6 +2,7 @@
 
 mod mongo;
 mod rules;
+mod seats;
 mod sqlite;
 
 use std::time::Duration;
@@ -9,7 +10,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant};
 
-pub use self::{mongo::MongoRuns, sqlite::SqliteRuns};
+pub use self::{
+    mongo::MongoRuns,
+    seats::{InLine, Room, SeatStore, Seats},
+    sqlite::SqliteRuns,
+};
 use crate::{RecordStore, StoreError};
 
 /// The text of one row or segment. Leaves room for the other fields in MongoDB's 16 MiB.
@@ -35,6 +40,8 @@ pub struct RunRow {
     pub owes: bool,
     /// Texts by which the run can be listed.
     pub tags: Vec<String>,
+    pub seats: Seats,
+    pub line: Option<InLine>,
     /// The audit row of a root run's launch.
     pub audit: Option<String>,
     pub summary: String,
@@ -96,16 +103,17 @@ pub struct Segment {
 /// A write is durable when its call returns, and every later read sees it. A read shows nothing
 /// that could still be rolled back. Ages and leases are timed by the store's own clock.
 #[async_trait]
-pub trait RunStore: RecordStore {
+pub trait RunStore: RecordStore + SeatStore {
     /// Creates what is missing, and refuses a store of a newer format. Safe to race.
     async fn prepare(&self) -> Result<(), StoreError>;
 
     async fn ping(&self) -> Result<(), StoreError>;
 
-    /// Refused if the run's id or idempotency key is taken.
+    /// Refused if the run's id, its idempotency key or one of its seats is taken.
     async fn insert(&self, row: RunRow) -> Result<Written, StoreError>;
 
-    /// The compare-and-set. Refused unless the stored revision is `row.revision - 1`.
+    /// The compare-and-set. Refused unless the stored revision is `row.revision - 1`, and
+    /// no other run has one of its seats.
     async fn replace(&self, row: RunRow) -> Result<Written, StoreError>;
 
     /// Writes a row that copies state held elsewhere, unless this revision or a later one is stored.

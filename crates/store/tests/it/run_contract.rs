@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use botferry_store::{
-    Dispatch, Lease, Leases, RECORD_BYTES_MAX, RunQuery, RunRow, RunStore, Segment, Written,
+    Dispatch, InLine, Lease, Leases, RECORD_BYTES_MAX, Room, RunQuery, RunRow, RunStore, Seats,
+    Segment, Written,
     Written::{Applied, Refused},
 };
 use botferry_types::{Digest, RunId};
@@ -27,6 +28,8 @@ macro_rules! run_contract {
             segments_are_found_by_sequence
             the_outbox_tracks_confirms
             debts_are_settled_at_their_revision
+            a_seat_has_one_holder
+            lines_are_ordered_and_counted
             owners_are_tracked
             a_lease_lives_until_closed
             a_lapsed_lease_is_never_renewed
@@ -66,6 +69,8 @@ pub async fn a_row_comes_back_as_written([store, other, ..]: Handles) {
         owner: Some(name("runner")),
         has_request: true,
         owes: true,
+        seats: Seats { key: Some("$é".into()), running: Some(0), queued: Some(u32::MAX) },
+        line: Some(InLine { position: "a\nb".into(), queue: "gpu".into() }),
         ..queued("t/a", 1, "gpu", i64::MAX as u64)
     };
     assert_eq!(store.get(&full.key).await.unwrap(), None);
@@ -111,7 +116,7 @@ pub async fn an_id_and_an_idempotency_key_are_taken_once_per_tenant([store, ..]:
     ] {
         assert_eq!(store.insert(row.clone()).await.unwrap(), expected, "{row:?}");
     }
-    assert_unusable(store.replace(keyed("t/c", 2, "key")).await, "idempotency");
+    assert_eq!(store.replace(keyed("t/c", 2, "key")).await.unwrap(), Refused);
     assert_unusable(store.project(keyed("t/e", 1, "key")).await, "idempotency");
     assert_eq!(store.get(&name("t/b")).await.unwrap(), None);
     for (tenant, holder) in [("t", Some("t/a")), ("u", Some("u/a")), ("v", None)] {
@@ -340,6 +345,60 @@ pub async fn debts_are_settled_at_their_revision([store, ..]: Handles) {
     store.settle(&name("t/a"), 2).await.unwrap();
     assert_eq!(store.owing(9).await.unwrap(), [name("u/b")]);
     assert_eq!(store.get(&name("t/a")).await.unwrap(), Some(row("t/a", 2)));
+}
+
+pub async fn a_seat_has_one_holder(stores: Handles) {
+    let (store, tenant) = (&stores[0], name("t"));
+    let seated = |key: &str, revision, seats: &Seats| RunRow {
+        seats: seats.clone(),
+        audit: Some("audit".into()),
+        ..row(key, revision)
+    };
+    let none = Seats::default();
+    let kinds = [
+        Seats { key: Some("night".into()), ..none.clone() },
+        Seats { running: Some(0), ..none.clone() },
+        Seats { queued: Some(7), ..none.clone() },
+    ];
+    for (kind, seats) in kinds.iter().enumerate() {
+        let rivals = stores.iter().cycle().take(16).enumerate().map(async |(rival, store)| {
+            let key = format!("t/r{kind}-{rival}");
+            store.insert(seated(&key, 1, &none)).await.unwrap();
+            (store.replace(seated(&key, 2, seats)).await.unwrap() == Applied).then_some(key)
+        });
+        let winners = Vec::from_iter(join_all(rivals).await.into_iter().flatten());
+        let [winner] = &winners[..] else { panic!("{winners:?}") };
+        let late = seated(&format!("t/late{kind}"), 1, seats);
+        assert_eq!(store.insert(late.clone()).await.unwrap(), Refused);
+        assert_eq!(store.insert(seated(&format!("u/r{kind}"), 1, seats)).await.unwrap(), Applied);
+        assert_eq!(store.replace(seated(winner, 3, &none)).await.unwrap(), Applied);
+        assert_eq!(store.insert(late).await.unwrap(), Applied);
+    }
+    store.insert(row("t/child", 1)).await.unwrap();
+    assert_eq!(store.key_holder(&tenant, "night").await.unwrap(), Some(name("late0")));
+    assert_eq!(store.key_holder(&tenant, "day").await.unwrap(), None);
+    assert_eq!(store.seats_taken(&tenant, Room::Running).await.unwrap(), [0]);
+    assert_eq!(store.seats_taken(&tenant, Room::Queued).await.unwrap(), [7]);
+    assert_eq!(store.unseated(&tenant, Room::Queued, "queued").await.unwrap(), 3 * 16 + 2);
+    assert_eq!(store.unseated(&tenant, Room::Running, "running").await.unwrap(), 0);
+}
+
+pub async fn lines_are_ordered_and_counted([store, ..]: Handles) {
+    let runs =
+        [("t/a", "b\né", "x"), ("u/b", "b\nZ", "y"), ("t/c", "b\na", "x"), ("t/d", "c", "x")];
+    for (key, position, queue) in runs {
+        let line = Some(InLine { position: position.into(), queue: queue.into() });
+        store.insert(RunRow { line, ..row(key, 1) }).await.unwrap();
+    }
+    let positions = || "b".to_owned().."c".to_owned();
+    let first = store.in_line(positions(), 2).await.unwrap();
+    assert_eq!(first, [("b\nZ".into(), name("u/b")), ("b\na".into(), name("t/c"))]);
+    let counts = sorted(store.line_counts(positions()).await.unwrap());
+    assert_eq!(counts, [("x".into(), 2), ("y".into(), 1)]);
+    store.replace(row("u/b", 2)).await.unwrap();
+    assert_eq!(store.in_line(positions(), 9).await.unwrap().len(), 2);
+    let (clock, now) = (store.clock().await.unwrap(), botferry_types::Timestamp::now());
+    assert!(clock.since(now).max(now.since(clock)) < HOUR);
 }
 
 pub async fn owners_are_tracked([store, ..]: Handles) {

@@ -57,6 +57,8 @@ pub fn row(key: &str, revision: u64) -> RunRow {
         has_request: false,
         owes: false,
         tags: Vec::new(),
+        seats: Default::default(),
+        line: None,
         audit: None,
         summary: format!("summary of {key}"),
         body: format!("body {revision}"),

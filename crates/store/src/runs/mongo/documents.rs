@@ -10,7 +10,7 @@ use serde::{Deserialize, de::DeserializeOwned, de::IgnoredAny};
 
 use super::errors::STORE;
 use crate::{
-    Dispatch, Outbox, RunRow, Segment, StoreError,
+    Dispatch, InLine, Outbox, Room, RunRow, Seats, Segment, StoreError,
     limits::signed,
     runs::rules::{FORMAT, age, check_format},
 };
@@ -116,6 +116,16 @@ pub(super) fn run_document(row: RunRow) -> Result<Document, StoreError> {
     if !row.tags.is_empty() {
         document.insert("tags", row.tags);
     }
+    if let Some(key) = row.seats.key {
+        document.insert("key_seat", key);
+    }
+    for (room, seat) in [(Room::Running, row.seats.running), (Room::Queued, row.seats.queued)] {
+        document.extend(seat.map(|seat| (room.field().to_owned(), i64::from(seat).into())));
+    }
+    if let Some(line) = row.line {
+        document.insert("line", line.position);
+        document.insert("line_queue", line.queue);
+    }
     if let Some(audit) = row.audit {
         document.insert("audit", audit);
     }
@@ -167,6 +177,11 @@ pub(super) struct StoredRun {
     owner: Option<RunnerId>,
     #[serde(default)]
     tags: Vec<String>,
+    key_seat: Option<String>,
+    running_seat: Option<u32>,
+    queued_seat: Option<u32>,
+    line: Option<String>,
+    line_queue: Option<String>,
     audit: Option<String>,
     summary: String,
     body: String,
@@ -185,6 +200,8 @@ impl From<StoredRun> for RunRow {
             has_request: run.has_request,
             owes: run.owes,
             tags: run.tags,
+            seats: Seats { key: run.key_seat, running: run.running_seat, queued: run.queued_seat },
+            line: run.line.zip(run.line_queue).map(|(position, queue)| InLine { position, queue }),
             audit: run.audit,
             summary: run.summary,
             body: run.body,

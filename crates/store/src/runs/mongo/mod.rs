@@ -11,6 +11,7 @@ mod documents;
 mod errors;
 mod reads;
 mod records;
+mod seats;
 
 use std::time::Duration;
 
@@ -124,7 +125,7 @@ impl RunStore for MongoRuns {
         // Being a `bulkWrite`, this also refuses a server older than 8.0.
         self.add(&self.meta, doc! {"_id": "store", "format": FORMAT}, 0).await?;
         all::<serde::de::IgnoredAny>(find(&self.meta, BY_ID, doc! {"_id": "store"})).await?;
-        ask(self.runs.create_indexes(run_indexes())).await?;
+        ask(self.runs.create_indexes([run_indexes(), seats::seat_indexes()].concat())).await?;
         ask(self.records.create_index(records::record_index())).await?;
         ask(self.leases.create_index(lease_index())).await.map(drop)
     }
@@ -146,10 +147,7 @@ impl RunStore for MongoRuns {
             .namespace(self.runs.namespace())
             .filter(doc! {"_id": row.key.to_string(), "revision": signed(STORE, row.revision)? - 1})
             .replacement(run_document(row)?);
-        match self.write(model.build(), bytes).await? {
-            Outcome::Duplicate => Err(key_taken()),
-            outcome => Ok(Written::applied_if(outcome == Outcome::Done)),
-        }
+        Ok(Written::applied_if(self.write(model.build(), bytes).await? == Outcome::Done))
     }
 
     async fn project(&self, row: RunRow) -> Result<(), StoreError> {

@@ -20,7 +20,8 @@ use crate::{
 pub(super) const STORE: &str = "SQLite";
 
 /// Each takes the file from the format before it to its own.
-const MIGRATIONS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];
+const MIGRATIONS: [&str; 3] =
+    [include_str!("format-1.sql"), include_str!("format-2.sql"), include_str!("format-3.sql")];
 const FORMAT: i32 = MIGRATIONS.len() as i32;
 
 /// SQLite's own waits grow to 100 ms, in which a busy neighbour takes the lock again and again.
@@ -28,7 +29,7 @@ const BUSY_PAUSE: Duration = Duration::from_millis(1);
 /// About 10 s. A lock is held for one commit, so a longer wait means that its holder is frozen.
 const BUSY_PAUSES_MAX: u16 = 10_000;
 /// Above the number of statements in this driver, so that each is compiled once.
-const CACHED_STATEMENTS_MAX: usize = 64;
+const CACHED_STATEMENTS_MAX: usize = 96;
 
 /// Creates an empty file if there is none. SQLite gives its side files the same private mode.
 pub(super) fn create_if_missing(path: &Path) -> io::Result<()> {

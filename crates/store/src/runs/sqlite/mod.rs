@@ -6,6 +6,7 @@
 mod file;
 mod records;
 mod rows;
+mod seats;
 mod writer;
 
 use std::{

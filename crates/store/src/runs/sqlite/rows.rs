@@ -9,19 +9,23 @@ use rusqlite::{
 };
 
 use super::file::STORE;
-use crate::{Dispatch, Outbox, RunRow, StoreError, limits::signed, runs::rules::row_bytes};
+use crate::{
+    Dispatch, InLine, Outbox, RunRow, Seats, StoreError, limits::signed, runs::rules::row_bytes,
+};
 
 /// The columns in the order that [`statement`] binds them and [`run`] reads them.
 macro_rules! columns {
     () => {
         "tenant, run_id, revision, status, bot, idempotency_key, queue, dispatch, owner, \
-         has_request, owes, summary, body, tags, audit, confirmed"
+         has_request, owes, summary, body, tags, audit, key_seat, running_seat, queued_seat, \
+         line, line_queue, confirmed"
     };
 }
 
 macro_rules! values {
     () => {
-        "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, iif(?7 IS NULL, NULL, 0))"
+        "(?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14, ?15, \
+         ?16, ?17, ?18, ?19, ?20, iif(?7 IS NULL, NULL, 0))"
     };
 }
 
@@ -38,8 +42,11 @@ macro_rules! set {
 }
 
 pub(super) const INSERT: &str = concat!(insert!(), " ON CONFLICT DO NOTHING");
-pub(super) const REPLACE: &str =
-    concat!("UPDATE runs ", set!(), " WHERE tenant = ?1 AND run_id = ?2 AND revision = ?3 - 1");
+pub(super) const REPLACE: &str = concat!(
+    "UPDATE OR IGNORE runs ",
+    set!(),
+    " WHERE tenant = ?1 AND run_id = ?2 AND revision = ?3 - 1"
+);
 pub(super) const PROJECT: &str =
     concat!(insert!(), " ON CONFLICT (tenant, run_id) DO UPDATE ", set!(), " WHERE revision < ?3");
 pub(super) const GET: &str =
@@ -73,6 +80,11 @@ pub(super) fn statement(
             row.body,
             tags,
             row.audit,
+            row.seats.key,
+            row.seats.running,
+            row.seats.queued,
+            row.line.as_ref().map(|line| line.position.as_str()),
+            row.line.as_ref().map(|line| line.queue.as_str()),
         ])
     })
 }
@@ -80,6 +92,10 @@ pub(super) fn statement(
 pub(super) fn run(row: &Row) -> rusqlite::Result<RunRow> {
     let outbox = match row.get(6)? {
         Some(queue) => Some(Outbox { queue, dispatch: counter(row, 7)? }),
+        None => None,
+    };
+    let line = match row.get(18)? {
+        Some(position) => Some(InLine { position, queue: row.get(19)? }),
         None => None,
     };
     Ok(RunRow {
@@ -96,6 +112,8 @@ pub(super) fn run(row: &Row) -> rusqlite::Result<RunRow> {
         body: row.get(12)?,
         tags: row.get(13).map(|Tags(tags)| tags)?,
         audit: row.get(14)?,
+        seats: Seats { key: row.get(15)?, running: row.get(16)?, queued: row.get(17)? },
+        line,
     })
 }
 
