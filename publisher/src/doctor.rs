@@ -132,7 +132,7 @@ async fn run_store(Ledger { runs, .. }: &Ledger) -> anyhow::Result<Vec<Check>> {
     let (tenant, digest) = probe();
     runs.prepare().await.context("cannot open it")?;
     runs.touch_blobs(&tenant, &[digest]).await.context("cannot write")?;
-    let read = runs.blob_ages(&tenant, &[digest]).await.context("cannot read")?;
+    let read = runs.blob_records(&tenant, &[digest]).await.context("cannot read")?;
     ensure!(!read.is_empty(), "a record that it confirmed is not there");
     Ok(vec![Check::ok("run store", "reads and writes")])
 }

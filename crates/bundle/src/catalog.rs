@@ -1,22 +1,34 @@
 //! The bot authority: where the bundle of a given name comes from.
 
 use std::{
-    fs,
+    fmt::Debug,
+    fs, io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
+use bytes::Bytes;
+
 use crate::{
-    FreezeError, Witness,
+    FreezeError, LayerRef, Witness,
     disk::DiskTree,
     error::shown,
     rules::{MAIN, is_entry_name, is_segment},
-    tree::Tree,
+    tree::{Files, Tree},
 };
 
 /// A directory with one bundle in each subdirectory. Without a directory, it has no bots.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     dir: Option<PathBuf>,
+    stored: Option<Arc<dyn StoredBundles>>,
+}
+
+/// Bundles that hide the catalog's of the same name. A witness says nothing of them.
+pub trait StoredBundles: Debug + Send + Sync {
+    /// With its tar. `None` only if there truly is none. An error comes back unchanged, as
+    /// [`FreezeError::Stored`].
+    fn layer(&self, name: &str) -> io::Result<Option<(LayerRef, Bytes)>>;
 }
 
 /// Gives the top-level directories of one collection.
@@ -31,7 +43,12 @@ pub(crate) trait Authority {
 
 impl Catalog {
     pub fn new(dir: Option<PathBuf>) -> Self {
-        Self { dir }
+        Self { dir, stored: None }
+    }
+
+    #[must_use]
+    pub fn beneath(&self, stored: Arc<dyn StoredBundles>) -> Self {
+        Self { dir: self.dir.clone(), stored: Some(stored) }
     }
 
     pub fn directory(&self) -> Option<&Path> {
@@ -57,7 +74,8 @@ impl Catalog {
         let resolve = |dir: &PathBuf| {
             dir.canonicalize().map_err(|e| FreezeError::unreadable(&dir.to_string_lossy(), e))
         };
-        Ok((Self::new(self.dir.as_ref().map(resolve).transpose()?), witness))
+        let dir = self.dir.as_ref().map(resolve).transpose()?;
+        Ok((Self { dir, stored: self.stored.clone() }, witness))
     }
 }
 
@@ -67,15 +85,23 @@ impl Authority for Catalog {
         name: &str,
         witness: &mut Witness,
     ) -> Result<Option<Box<dyn Tree>>, FreezeError> {
+        let stored = self.stored.as_ref().map(|stored| stored.layer(name)).transpose();
+        if let Some((layer, tar)) = stored.map_err(FreezeError::Stored)?.flatten() {
+            return Ok(Some(Box::new(Files::of_layer(&layer, &tar)?)));
+        }
         let Some(dir) = &self.dir else { return Ok(None) };
         Ok(DiskTree::open(name, &dir.join(name), witness)?.map(|tree| Box::new(tree) as _))
     }
 }
 
+pub fn is_bundle_name(name: &str) -> bool {
+    is_segment(name) && !name.starts_with('.')
+}
+
 /// The directory and the entry that `NAME` or `NAME/FILE.bot` stands for.
 pub(crate) fn parse_name(name: &str) -> Result<(&str, &str), FreezeError> {
     let (root, entry) = name.split_once('/').unwrap_or((name, MAIN));
-    if is_segment(root) && !root.starts_with('.') && is_entry_name(entry) {
+    if is_bundle_name(root) && is_entry_name(entry) {
         Ok((root, entry))
     } else {
         Err(FreezeError::InvalidName { name: shown(name) })

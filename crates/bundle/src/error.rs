@@ -17,7 +17,7 @@ const SHOWN_CHARS_MAX: usize = 1100;
 
 #[derive(Debug, thiserror::Error)]
 pub enum FreezeError {
-    #[error("the catalog has no bot named {name:?}")]
+    #[error("there is no bot named {name:?}")]
     BotNotFound { name: String },
     #[error("{name:?} is not a bot's name: use NAME or NAME/FILE.bot")]
     InvalidName { name: String },
@@ -51,6 +51,8 @@ pub enum FreezeError {
     InvalidPath { path: String, rule: PathRule },
     #[error("{path:?} is unreadable: {source}")]
     Unreadable { path: String, source: io::Error },
+    #[error("cannot read a stored bot: {0}")]
+    Stored(#[source] io::Error),
     #[error("{path:?} is not a valid .botz archive: {source}")]
     InvalidArchive { path: String, source: io::Error },
     #[error(
@@ -101,7 +103,7 @@ impl Coded for FreezeError {
             Self::Symlink { .. } => "bundle_symlink",
             Self::SpecialFile { .. } => "bundle_special_file",
             Self::InvalidPath { .. } => "bundle_invalid_path",
-            Self::Unreadable { .. } => "bundle_unreadable",
+            Self::Unreadable { .. } | Self::Stored(_) => "bundle_unreadable",
             Self::InvalidArchive { .. } => "archive_invalid",
             Self::ArchiveTooLarge { .. } => "archive_too_large",
             Self::Unwritable(_) => "archive_unwritable",
@@ -112,7 +114,9 @@ impl Coded for FreezeError {
 
     fn hint(&self) -> Option<String> {
         let hint = match self {
-            Self::BotNotFound { .. } => "a bot's name is its directory's name in BOTFERRY_CATALOG",
+            Self::BotNotFound { .. } => {
+                "a bot's name is that of its directory, as given to `botferry bots push` or in BOTFERRY_CATALOG"
+            }
             Self::NotABot { .. } => "name the .bot file to run, or start with `botferry new DIR`",
             Self::TooLarge { .. }
             | Self::TooManyFiles { .. }
@@ -128,6 +132,7 @@ impl Coded for FreezeError {
             Self::CorruptLayer { .. } => "launch the bot again from its source",
             Self::InvalidName { .. }
             | Self::PathNotFound { .. }
+            | Self::Stored(_)
             | Self::Unwritable(_)
             | Self::InvalidSnapshot(_) => return None,
         };

@@ -103,13 +103,11 @@ pub fn thaw(snapshot: &Snapshot, tars: Vec<Bytes>) -> Result<Frozen, FreezeError
     }
     let (mut all, mut trees, mut layers) = (Files::default(), BTreeMap::new(), Vec::new());
     for (layer, tar) in snapshot.layers.iter().zip(tars) {
-        let corrupt = |source| FreezeError::CorruptLayer { name: layer.name.clone(), source };
-        let tree: &mut Files = trees.entry(layer.name.clone()).or_default();
-        for (path, content) in files_of(&tar, layer).map_err(corrupt)? {
-            let path = format!("{}/{path}", layer.name);
-            all.insert(path.clone(), content.clone())?;
-            tree.insert(path, content)?;
+        let tree = Files::of_layer(layer, &tar)?;
+        for (path, content) in tree.iter() {
+            all.insert(path.into(), content.clone())?;
         }
+        trees.insert(layer.name.clone(), tree);
         layers.push(Layer { digest: layer.digest, tar });
     }
     let mut recorder = Recorder::new(&snapshot.root, snapshot.kind, trees, Witness::default());
@@ -124,6 +122,18 @@ pub fn thaw(snapshot: &Snapshot, tars: Vec<Bytes>) -> Result<Frozen, FreezeError
         bot: snapshot.bot(),
         witness: recorder.witness,
     })
+}
+
+impl Files {
+    /// Verifies the tar.
+    pub(crate) fn of_layer(layer: &LayerRef, tar: &Bytes) -> Result<Self, FreezeError> {
+        let corrupt = |source| FreezeError::CorruptLayer { name: layer.name.clone(), source };
+        let mut files = Self::default();
+        for (path, content) in files_of(tar, layer).map_err(corrupt)? {
+            files.insert(format!("{}/{path}", layer.name), content)?;
+        }
+        Ok(files)
+    }
 }
 
 impl Authority for BTreeMap<String, Files> {

@@ -20,7 +20,7 @@ mod tree;
 mod witness;
 
 pub use archive::{ARCHIVE_BYTES_MAX, ARCHIVE_ENTRIES_MAX, Packed, pack};
-pub use catalog::Catalog;
+pub use catalog::{Catalog, StoredBundles, is_bundle_name};
 pub use error::{Corrupt, FreezeError, LayerError};
 pub use freeze::{Frozen, freeze_inline, freeze_named, freeze_path, thaw};
 pub use gzip::{compress, decompress};

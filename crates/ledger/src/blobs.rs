@@ -1,9 +1,10 @@
 //! Contents under their digests: stored once, compressed, and verified on every read.
 //!
-//! A last-used record is written after its blob, so a record means that the blob is there. When a
-//! blob turns out missing or corrupt its record goes, and the next writer stores it afresh.
+//! A last-used record is written after its blob, so one that says "stored" means that the blob is
+//! there. When a blob turns out missing or corrupt its record goes, and the next writer stores it
+//! afresh.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use botferry_bundle::{compress, decompress};
 use botferry_engine::{
@@ -19,8 +20,6 @@ use serde_json::value::RawValue;
 
 use crate::{Ledger, LedgerError};
 
-/// A blob that is reused gets a new last-used time once its record is this old.
-const REFRESH_AFTER: Duration = Duration::from_secs(3600);
 /// Stops a compression bomb. The largest real content is a plan or a child's outputs.
 const CONTENT_BYTES_MAX: u64 = 256 << 20;
 const TRANSFERS_AT_ONCE: usize = 8;
@@ -62,24 +61,6 @@ async fn process<T: Send + 'static>(
 }
 
 impl Ledger {
-    /// Which of these blobs are not stored. The others count as used.
-    pub async fn lacking(
-        &self,
-        tenant: &Tenant,
-        digests: &[Digest],
-    ) -> Result<Vec<Digest>, LedgerError> {
-        if digests.is_empty() {
-            return Ok(Vec::new());
-        }
-        let ages = BTreeMap::from_iter(self.runs.blob_ages(tenant, digests).await?);
-        let stale = ages.iter().filter(|(_, age)| **age >= REFRESH_AFTER);
-        let stale: Vec<Digest> = stale.map(|(digest, _)| *digest).collect();
-        if !stale.is_empty() {
-            self.runs.touch_blobs(tenant, &stale).await?;
-        }
-        Ok(digests.iter().filter(|digest| !ages.contains_key(digest)).copied().collect())
-    }
-
     /// Compresses and uploads those that are not stored yet.
     pub async fn store(&self, tenant: &Tenant, mut blobs: Vec<Blob>) -> Result<(), LedgerError> {
         let digests: Vec<Digest> = blobs.iter().map(|blob| blob.digest).collect();
@@ -103,6 +84,8 @@ impl Ledger {
         digest: &Digest,
         stored: Bytes,
     ) -> Result<(), LedgerError> {
+        // Waits for a collector that is deleting it.
+        self.lacking(tenant, &[*digest]).await?;
         self.upload(tenant, digest, stored).await?;
         Ok(self.runs.touch_blobs(tenant, &[*digest]).await?)
     }

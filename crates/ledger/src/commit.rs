@@ -2,7 +2,7 @@
 
 use backon::BackoffBuilder as _;
 use botferry_engine::lifecycle::{Child, Command, Run, decide};
-use botferry_store::Written;
+use botferry_store::{RunRow, Written};
 use botferry_types::{RunKey, Tenant, Timestamp, error_chain};
 use futures::future::try_join_all;
 
@@ -45,8 +45,13 @@ impl Ledger {
     pub async fn load(&self, key: &RunKey) -> Result<Record, LedgerError> {
         let stored = self.runs.get(key).await?.filter(|_| key.run_id.is_root());
         let stored = stored.ok_or_else(|| LedgerError::NoSuchRun(key.run_id.clone()))?;
-        let run = row::to_run(&stored, self.window.max)?;
+        let run = self.parse_run(&stored)?;
         Ok(Record { run, projected: false, is_own_write: false })
+    }
+
+    /// The row is a root's.
+    pub fn parse_run(&self, stored: &RunRow) -> Result<Run, LedgerError> {
+        row::to_run(stored, self.window.max)
     }
 
     pub async fn load_by_idempotency_key(
@@ -55,7 +60,7 @@ impl Ledger {
         idempotency_key: &str,
     ) -> Result<Option<Run>, LedgerError> {
         let stored = self.runs.get_by_idempotency_key(tenant, idempotency_key).await?;
-        stored.map(|stored| row::to_run(&stored, self.window.max)).transpose()
+        stored.map(|stored| self.parse_run(&stored)).transpose()
     }
 
     /// Commits the command, deciding again whenever another writer got there first. After an

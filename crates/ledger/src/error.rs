@@ -26,6 +26,8 @@ pub enum LedgerError {
     NoSuchRun(RunId),
     #[error("blob {0} is missing from the blob store")]
     BlobMissing(Digest),
+    #[error("blob {0} cannot be stored until garbage collection has finished deleting it")]
+    BlobBeingDeleted(Digest),
     #[error("blob {digest} is corrupt: {reason}")]
     BlobCorrupt { digest: Digest, reason: String },
     #[error("{what} is damaged, or was written by a newer Botferry: {reason}")]
@@ -36,7 +38,9 @@ impl LedgerError {
     pub fn is_outage(&self) -> bool {
         matches!(
             self,
-            Self::Store(StoreError::Unavailable { .. }) | Self::Broker(BrokerError::Unavailable(_))
+            Self::Store(StoreError::Unavailable { .. })
+                | Self::Broker(BrokerError::Unavailable(_))
+                | Self::BlobBeingDeleted(_)
         )
     }
 
@@ -49,7 +53,7 @@ impl Coded for LedgerError {
     fn code(&self) -> &'static str {
         match self {
             _ if self.is_outage() => "service_unavailable",
-            Self::Store(_) | Self::Broker(_) => "service_unusable",
+            Self::Store(_) | Self::Broker(_) | Self::BlobBeingDeleted(_) => "service_unusable",
             Self::Refused(refusal) => refusal.code(),
             Self::Workspace(error) => error.code(),
             Self::Key(error) => error.code(),

@@ -1,7 +1,7 @@
 //! Control records as typed values, each stored with the version of its format.
 
 use botferry_store::{RecordKey, RecordRange, RecordRow, RecordWrite, Written};
-use botferry_types::{Tenant, Timestamp};
+use botferry_types::{RunId, Tenant, Timestamp};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::value::RawValue;
 
@@ -18,9 +18,31 @@ pub trait Kind: Serialize + DeserializeOwned {
         None
     }
 
+    /// When retention may remove this record, unless it is due. By default, never.
+    fn expiry(&self) -> Option<Expiry> {
+        None
+    }
+
     /// The write that stores this value under a name that must be free.
     fn create(&self, tenant: &Tenant, name: &str) -> RecordWrite {
         put(key::<Self>(tenant, name), 1, self)
+    }
+}
+
+/// Stored beside a record's value, so that retention need not know the record's kind.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Expiry {
+    /// Once the retention period has passed since then.
+    After(Timestamp),
+    /// Once this run's root is gone.
+    WithRun(RunId),
+}
+
+impl Expiry {
+    pub fn of(row: &RecordRow) -> Option<Self> {
+        let body = serde_json::from_str::<Versioned<&RawValue>>(&row.body).ok()?;
+        body.expiry.filter(|_| row.due.is_none())
     }
 }
 
@@ -59,6 +81,8 @@ impl<T: Kind> Kept<T> {
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
     format: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expiry: Option<Expiry>,
     value: T,
 }
 
@@ -67,7 +91,8 @@ fn key<T: Kind>(tenant: &Tenant, name: &str) -> RecordKey {
 }
 
 fn put<T: Kind>(key: RecordKey, revision: u64, value: &T) -> RecordWrite {
-    let body = serde_json::to_string(&Versioned { format: T::FORMAT, value });
+    let body =
+        serde_json::to_string(&Versioned { format: T::FORMAT, expiry: value.expiry(), value });
     let body = body.expect("a record is plain data");
     RecordWrite::Put(RecordRow { key, revision, due: value.due(), body })
 }

@@ -8,8 +8,10 @@ mod files;
 mod limits;
 mod records;
 mod runs;
+mod sweep;
 
 pub use blobs::*;
 pub use error::StoreError;
 pub use records::*;
 pub use runs::*;
+pub use sweep::*;

@@ -1,6 +1,7 @@
 //! Lists and reads a saved workspace without restoring it.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsStr,
     io::Write,
     os::unix::ffi::OsStrExt,
@@ -48,6 +49,13 @@ pub struct Entry {
 pub fn list(saved: &Saved, blobs: &mut dyn Blobs) -> Result<Vec<Entry>, WorkspaceError> {
     let (tree, ..) = index::load(saved, blobs)?;
     Ok(tree.0.into_iter().map(describe).collect())
+}
+
+/// Every blob that a restore, or a save after it, can need. It reads index pages, and no pack.
+pub fn blobs_of(saved: &Saved, blobs: &mut dyn Blobs) -> Result<Vec<Digest>, WorkspaceError> {
+    let (_, locations, chain) = index::load(saved, blobs)?;
+    let packs: BTreeSet<_> = locations.values().map(|location| location.pack.digest).collect();
+    Ok(chain.digests().chain(packs).collect())
 }
 
 fn describe(Item { path, node, .. }: Item) -> Entry {

@@ -54,6 +54,11 @@ impl Saved {
     pub fn is_empty(&self) -> bool {
         self.index.is_none()
     }
+
+    /// The one digest that stands in its text.
+    pub fn index(&self) -> Option<Digest> {
+        self.index
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,6 +93,10 @@ struct Page {
 pub(crate) struct Chain(Vec<Page>);
 
 impl Chain {
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.0.iter().map(|page| page.digest)
+    }
+
     /// Stores `tree`, which differs from the chain only at `changed`. An error changes nothing.
     pub fn save(
         &mut self,

@@ -26,7 +26,7 @@ mod tree;
 use std::io;
 
 use botferry_types::Digest;
-pub use browse::{Entry, Kind, list, read};
+pub use browse::{Entry, Kind, blobs_of, list, read};
 pub use error::WorkspaceError;
 pub use index::Saved;
 pub use limits::{BLOB_BYTES_MAX, DEPTH_MAX, ENTRIES_MAX, NAME_BYTES_MAX, WORKSPACE_BYTES_MAX};

@@ -15,7 +15,7 @@ use botferry_types::{Digest, Tenant};
 use bytes::Bytes;
 use tempfile::NamedTempFile;
 
-use super::{BLOB_STORED_BYTES_MAX, BlobStore, Fetched, Put, blob_key};
+use super::{BLOB_STORED_BYTES_MAX, BlobStore, Fetched, KEY_PREFIX, Object, Put, blob_key};
 use crate::{
     StoreError,
     files::{create_private_directory, sync_directory},
@@ -75,6 +75,19 @@ fn check_root(root: &Path) -> io::Result<()> {
     if fs::metadata(root)?.is_dir() { Ok(()) } else { Err(io::ErrorKind::NotADirectory.into()) }
 }
 
+fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    use io::ErrorKind::{NotADirectory, NotFound};
+    match outcome {
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn entries(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let entries = unless_absent(fs::read_dir(directory))?.into_iter().flatten();
+    entries.map(|entry| Ok(entry?.path())).collect()
+}
+
 #[async_trait]
 impl BlobStore for DirectoryBlobs {
     async fn prepare(&self) -> Result<(), StoreError> {
@@ -129,6 +142,32 @@ impl BlobStore for DirectoryBlobs {
             let mut stored = Vec::with_capacity(length as usize);
             file.take(length).read_to_end(&mut stored)?;
             Ok(Fetched::Found(stored.into()))
+        })
+        .await
+    }
+
+    async fn list(&self) -> Result<Vec<Object>, StoreError> {
+        self.blocking(|root| {
+            check_root(root)?;
+            let mut objects = Vec::new();
+            for tenant in entries(&root.join(KEY_PREFIX))? {
+                for file in entries(&tenant.join("sha256"))? {
+                    let key = file.strip_prefix(root).ok().and_then(Path::to_str);
+                    // A file can go between the listing and this look at it.
+                    let found = key.zip(unless_absent(fs::metadata(&file))?);
+                    objects.extend(found.and_then(|(key, about)| Object::at(key, about.len())));
+                }
+            }
+            Ok(objects)
+        })
+        .await
+    }
+
+    async fn delete(&self, tenant: &Tenant, digest: &Digest) -> Result<(), StoreError> {
+        let key = blob_key(tenant, digest);
+        self.blocking(move |root| {
+            check_root(root)?;
+            unless_absent(fs::remove_file(root.join(key))).map(drop)
         })
         .await
     }

@@ -12,6 +12,8 @@ use crate::StoreError;
 
 /// Above a full collection that does not compress, with its tar headers.
 pub const BLOB_STORED_BYTES_MAX: usize = 64 << 20;
+/// The format's version.
+const KEY_PREFIX: &str = "v1/";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Put {
@@ -27,6 +29,22 @@ pub enum Fetched {
     Missing,
     /// Larger than anything that Botferry writes, and not read.
     Oversized,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Object {
+    pub tenant: Tenant,
+    pub digest: Digest,
+    /// As stored.
+    pub bytes: u64,
+}
+
+impl Object {
+    fn at(key: &str, bytes: u64) -> Option<Self> {
+        let (tenant, hex) = key.strip_prefix(KEY_PREFIX)?.split_once("/sha256/")?;
+        let digest = format!("sha256:{hex}").parse().ok()?;
+        Some(Self { tenant: tenant.parse().ok()?, digest, bytes })
+    }
 }
 
 /// A write is durable and whole, or absent, when its call returns. Callers verify what they read.
@@ -49,9 +67,14 @@ pub trait BlobStore: Send + Sync {
     ) -> Result<(), StoreError>;
 
     async fn get(&self, tenant: &Tenant, digest: &Digest) -> Result<Fetched, StoreError>;
+
+    /// Every object under a key that [`blob_key`] can give, in no order.
+    async fn list(&self) -> Result<Vec<Object>, StoreError>;
+
+    /// Deleting what is not there succeeds.
+    async fn delete(&self, tenant: &Tenant, digest: &Digest) -> Result<(), StoreError>;
 }
 
-/// The first segment is the format's version.
 pub fn blob_key(tenant: &Tenant, digest: &Digest) -> String {
-    format!("v1/{tenant}/sha256/{}", digest.hex())
+    format!("{KEY_PREFIX}{tenant}/sha256/{}", digest.hex())
 }

@@ -12,7 +12,7 @@ use aws_config::{
 };
 use aws_sdk_s3::{
     Client,
-    config::{Region, RequestChecksumCalculation, ResponseChecksumValidation},
+    config::{Region, RequestChecksumCalculation, ResponseChecksumValidation, retry::RetryConfig},
     error::{ProvideErrorMetadata, SdkError},
     types::CreateBucketConfiguration,
 };
@@ -21,7 +21,7 @@ use botferry_types::{Digest, Tenant, error_chain};
 use bytes::Bytes;
 use futures::FutureExt;
 
-use super::{BLOB_STORED_BYTES_MAX, BlobStore, Fetched, Put, blob_key};
+use super::{BLOB_STORED_BYTES_MAX, BlobStore, Fetched, KEY_PREFIX, Object, Put, blob_key};
 use crate::{
     StoreError,
     limits::{check_size, within},
@@ -238,5 +238,33 @@ impl BlobStore for S3Blobs {
         let limit = transfer_time_max(length.unwrap_or(BLOB_STORED_BYTES_MAX));
         let read = within(limit, read).await.map_err(|error| self.unavailable(error))?;
         read.map_err(|failure| self.unavailable(failure))
+    }
+
+    async fn list(&self) -> Result<Vec<Object>, StoreError> {
+        let mut request = self.client.list_objects_v2().bucket(&self.bucket).prefix(KEY_PREFIX);
+        let mut objects = Vec::new();
+        loop {
+            let page = self.call(CALL_TIME_MAX, || async { Ok(request.clone().send().await?) });
+            let page = page.await?;
+            objects.extend(page.contents().iter().filter_map(|object| {
+                Object::at(object.key()?, object.size().unwrap_or_default().unsigned_abs())
+            }));
+            match page.next_continuation_token.filter(|_| page.is_truncated == Some(true)) {
+                Some(token) => request = request.continuation_token(token),
+                None => return Ok(objects),
+            }
+        }
+    }
+
+    async fn delete(&self, tenant: &Tenant, digest: &Digest) -> Result<(), StoreError> {
+        let request =
+            self.client.delete_object().bucket(&self.bucket).key(blob_key(tenant, digest));
+        // A second try could succeed while the first is still on its way, to hit a new object.
+        let once = aws_sdk_s3::Config::builder().retry_config(RetryConfig::disabled());
+        let delete = || async {
+            request.clone().customize().config_override(once.clone()).send().await?;
+            Ok(())
+        };
+        self.call(CALL_TIME_MAX, delete).await
     }
 }

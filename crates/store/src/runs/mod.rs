@@ -15,7 +15,7 @@ pub use self::{
     seats::{InLine, Room, SeatStore, Seats},
     sqlite::SqliteRuns,
 };
-use crate::{RecordStore, StoreError};
+use crate::{RecordStore, StoreError, SweepStore};
 
 /// The text of one row or segment. Leaves room for the other fields in MongoDB's 16 MiB.
 pub const RECORD_BYTES_MAX: usize = 15 << 20;
@@ -103,7 +103,7 @@ pub struct Segment {
 /// A write is durable when its call returns, and every later read sees it. A read shows nothing
 /// that could still be rolled back. Ages and leases are timed by the store's own clock.
 #[async_trait]
-pub trait RunStore: RecordStore + SeatStore {
+pub trait RunStore: RecordStore + SeatStore + SweepStore {
     /// Creates what is missing, and refuses a store of a newer format. Safe to race.
     async fn prepare(&self) -> Result<(), StoreError>;
 
@@ -204,13 +204,6 @@ pub trait RunStore: RecordStore + SeatStore {
     /// Records that these blobs are stored, and were used just now.
     async fn touch_blobs(&self, tenant: &Tenant, digests: &[Digest]) -> Result<(), StoreError>;
 
-    /// How long ago each blob was last used. Blobs without a record are left out.
-    async fn blob_ages(
-        &self,
-        tenant: &Tenant,
-        digests: &[Digest],
-    ) -> Result<Vec<(Digest, Duration)>, StoreError>;
-
-    /// Drops the record of a blob that turned out to be missing or corrupt.
+    /// Drops the record of a blob that turned out to be missing or corrupt, unless it is marked.
     async fn forget_blob(&self, tenant: &Tenant, digest: &Digest) -> Result<(), StoreError>;
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use botferry_store::{BLOB_STORED_BYTES_MAX, BlobStore, Fetched, Put};
+use botferry_store::{BLOB_STORED_BYTES_MAX, BlobStore, Fetched, Object, Put};
 use botferry_types::Digest;
 use bytes::Bytes;
 use futures::future::try_join_all;
@@ -14,6 +14,7 @@ macro_rules! blob_contract {
         contract! { blob_contract, $with:
             a_key_is_written_once_per_tenant
             a_repair_replaces_or_creates
+            objects_are_listed_until_they_are_deleted
             one_of_many_racing_writers_creates
             a_store_that_is_not_there_is_an_outage
             the_largest_blob_is_stored_and_a_larger_one_refused
@@ -61,6 +62,7 @@ pub async fn one_of_many_racing_writers_creates(store: Handle) {
 pub async fn a_store_that_is_not_there_is_an_outage(store: Handle) {
     let (tenant, digest) = (name("t"), Digest::of("a"));
     assert_unavailable(store.ping().await, "store-");
+    assert_unavailable(store.list().await, "store-");
     assert_unavailable(store.get(&tenant, &digest).await, "store-");
     assert_unavailable(store.put(&tenant, &digest, "a".into()).await, "store-");
 }
@@ -76,4 +78,22 @@ pub async fn the_largest_blob_is_stored_and_a_larger_one_refused(store: Handle) 
     // A server may refuse this before it has read the body, and hang up.
     assert_eq!(store.put(&tenant, &digest, largest.clone()).await.unwrap(), Put::Existed);
     assert!(store.get(&tenant, &digest).await.unwrap() == Fetched::Found(largest));
+}
+
+pub async fn objects_are_listed_until_they_are_deleted(store: Handle) {
+    store.prepare().await.unwrap();
+    assert_eq!(store.list().await.unwrap(), []);
+    let digest = Digest::of("a");
+    let objects = ["_one", "two"].map(|tenant| Object { tenant: name(tenant), digest, bytes: 3 });
+    for object in &objects {
+        store.put(&object.tenant, &digest, "abc".into()).await.unwrap();
+    }
+    let mut listed = store.list().await.unwrap();
+    listed.sort();
+    assert_eq!(listed, objects);
+    for _ in 0..2 {
+        store.delete(&objects[0].tenant, &digest).await.unwrap();
+    }
+    assert_eq!(store.list().await.unwrap(), objects[1..]);
+    assert_eq!(store.put(&objects[0].tenant, &digest, "abc".into()).await.unwrap(), Put::Created);
 }

@@ -18,6 +18,8 @@ mod blob_contract;
 mod record_contract;
 #[macro_use]
 mod run_contract;
+#[macro_use]
+mod sweep_contract;
 
 mod directory;
 mod mongo;

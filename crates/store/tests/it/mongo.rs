@@ -34,6 +34,7 @@ async fn with_store(case: impl AsyncFnOnce(Handles)) {
 
 run_contract!(with_store);
 record_contract!(with_store);
+sweep_contract!(with_store);
 
 async fn tamper(database: &Database, collection: &str, id: &str, fields: Document) {
     let collection = database.collection::<Document>(collection);
@@ -134,7 +135,7 @@ async fn no_call_reads_more_than_it_needs() {
         store.lease_is_live(&runner).await.unwrap();
         store.close_lease(&runner).await.unwrap();
         store.touch_blobs(&tenant, &[Digest::of("1")]).await.unwrap();
-        store.blob_ages(&tenant, &[Digest::of("1")]).await.unwrap();
+        store.blob_records(&tenant, &[Digest::of("1")]).await.unwrap();
         store.forget_blob(&tenant, &Digest::of("1")).await.unwrap();
         database.run_command(doc! {"profile": 0}).await.unwrap();
 

@@ -492,23 +492,23 @@ pub async fn blobs_have_ages(stores: Handles) {
     let (store, tenant) = (&stores[0], name("t"));
     let digests = sorted((0..300).map(|n| Digest::of(n.to_string())).collect());
     store.touch_blobs(&tenant, &[]).await.unwrap();
-    assert_eq!(store.blob_ages(&tenant, &[]).await.unwrap(), []);
+    assert_eq!(store.blob_records(&tenant, &[]).await.unwrap(), []);
     let touches = stores.iter().map(|store| store.touch_blobs(&tenant, &digests[1..]));
     try_join_all(touches).await.unwrap();
     store.forget_blob(&tenant, &digests[1]).await.unwrap();
     store.forget_blob(&name("u"), &digests[2]).await.unwrap();
 
     let twice = [digests.clone(), digests.clone()].concat();
-    let ages = sorted(store.blob_ages(&tenant, &twice).await.unwrap());
-    assert_eq!(Vec::from_iter(ages.iter().map(|(digest, _)| *digest)), digests[2..]);
-    assert!(ages.iter().all(|(_, age)| *age < HOUR));
-    assert_eq!(store.blob_ages(&name("u"), &digests).await.unwrap(), []);
+    let ages = store.blob_records(&tenant, &twice).await.unwrap();
+    assert_eq!(sorted(ages.iter().map(|record| record.digest).collect()), digests[2..]);
+    assert!(ages.iter().all(|record| record.age < HOUR));
+    assert_eq!(store.blob_records(&name("u"), &digests).await.unwrap(), []);
 
     // Of two blobs that have begun to age, the one touched again is the younger.
     let (old, new) = (digests[2], digests[3]);
-    while store.blob_ages(&tenant, &[old]).await.unwrap()[0].1 < Duration::from_millis(5) {}
+    while store.blob_records(&tenant, &[old]).await.unwrap()[0].age < Duration::from_millis(5) {}
     store.touch_blobs(&tenant, &[new]).await.unwrap();
-    let new_age = store.blob_ages(&tenant, &[new]).await.unwrap()[0].1;
-    let old_age = store.blob_ages(&tenant, &[old]).await.unwrap()[0].1;
+    let new_age = store.blob_records(&tenant, &[new]).await.unwrap()[0].age;
+    let old_age = store.blob_records(&tenant, &[old]).await.unwrap()[0].age;
     assert!(old_age >= new_age + Duration::from_millis(4));
 }

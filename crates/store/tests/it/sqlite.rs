@@ -44,6 +44,7 @@ async fn with_store(case: impl AsyncFnOnce(Handles)) {
 
 run_contract!(with_store);
 record_contract!(with_store);
+sweep_contract!(with_store);
 
 #[tokio::test]
 async fn processes_race_to_create_a_store_and_lose_no_write() {

@@ -12,7 +12,7 @@ use super::errors::STORE;
 use crate::{
     Dispatch, InLine, Outbox, Room, RunRow, Seats, Segment, StoreError,
     limits::signed,
-    runs::rules::{FORMAT, age, check_format},
+    runs::rules::{FORMAT, check_format},
 };
 
 pub(super) const META: &str = "meta";
@@ -279,16 +279,4 @@ pub(super) struct Judged {
 #[derive(Deserialize)]
 pub(super) struct StoredFleet {
     pub body: String,
-}
-
-#[derive(Deserialize)]
-pub(super) struct BlobAge {
-    digest: Digest,
-    age: i64,
-}
-
-impl From<BlobAge> for (Digest, std::time::Duration) {
-    fn from(blob: BlobAge) -> Self {
-        (blob.digest, age(blob.age))
-    }
 }

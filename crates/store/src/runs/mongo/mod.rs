@@ -12,6 +12,7 @@ mod errors;
 mod reads;
 mod records;
 mod seats;
+mod sweep;
 
 use std::time::Duration;
 
@@ -35,9 +36,9 @@ use self::{
 };
 use super::{
     Dispatch, Lease, Leases, RunQuery, RunRow, RunStore, Segment, Written,
-    rules::{FORMAT, LAPSED_LEASE_KEPT, distinct, millis, row_bytes, segment_bytes},
+    rules::{FORMAT, LAPSED_LEASE_KEPT, millis, row_bytes, segment_bytes},
 };
-use crate::{StoreError, limits::signed};
+use crate::{BlobState, StoreError, limits::signed};
 
 pub struct MongoRuns {
     meta: Raw,
@@ -342,29 +343,20 @@ impl RunStore for MongoRuns {
         let touch = |digest: &Digest| {
             let record =
                 doc! {"format": FORMAT, "tenant": tenant.as_str(), "digest": digest.to_string()};
-            let change = doc! {"$setOnInsert": record, "$currentDate": {"used_at": true}};
+            let change = doc! {
+                "$setOnInsert": record,
+                "$unset": {"state": ""},
+                "$currentDate": {"used_at": true},
+            };
             upsert(&self.blobs, blob_id(tenant, digest), change)
         };
         self.update_each(digests.iter().map(touch).collect()).await
     }
 
-    async fn blob_ages(
-        &self,
-        tenant: &Tenant,
-        digests: &[Digest],
-    ) -> Result<Vec<(Digest, Duration)>, StoreError> {
-        let mut ages = Vec::new();
-        for batch in distinct(digests).chunks(BATCH_REQUESTS_MAX) {
-            let ids: Vec<_> = batch.iter().map(|digest| blob_id(tenant, digest)).collect();
-            let query = find(&self.blobs, BY_ID, doc! {"_id": {"$in": ids}}).projection(
-                doc! {"format": 1, "digest": 1, "age": {"$subtract": ["$$NOW", "$used_at"]}},
-            );
-            ages.extend(all::<BlobAge>(query).await?.into_iter().map(<(_, _)>::from));
-        }
-        Ok(ages)
-    }
-
     async fn forget_blob(&self, tenant: &Tenant, digest: &Digest) -> Result<(), StoreError> {
-        ask(self.blobs.delete_one(doc! {"_id": blob_id(tenant, digest)})).await.map(drop)
+        let unmarked = doc! {"$ne": BlobState::Marked.name()};
+        ask(self.blobs.delete_one(doc! {"_id": blob_id(tenant, digest), "state": unmarked}))
+            .await
+            .map(drop)
     }
 }

@@ -37,13 +37,13 @@ fn record_id(tenant: &Tenant, kind: &str, name: &str) -> String {
 }
 
 impl RecordKey {
-    fn id(&self) -> String {
+    pub(super) fn id(&self) -> String {
         record_id(&self.tenant, &self.kind, &self.name)
     }
 }
 
 #[derive(Deserialize)]
-struct StoredRecord {
+pub(super) struct StoredRecord {
     tenant: Tenant,
     kind: String,
     name: String,

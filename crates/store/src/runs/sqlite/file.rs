@@ -20,8 +20,12 @@ use crate::{
 pub(super) const STORE: &str = "SQLite";
 
 /// Each takes the file from the format before it to its own.
-const MIGRATIONS: [&str; 3] =
-    [include_str!("format-1.sql"), include_str!("format-2.sql"), include_str!("format-3.sql")];
+const MIGRATIONS: [&str; 4] = [
+    include_str!("format-1.sql"),
+    include_str!("format-2.sql"),
+    include_str!("format-3.sql"),
+    include_str!("format-4.sql"),
+];
 const FORMAT: i32 = MIGRATIONS.len() as i32;
 
 /// SQLite's own waits grow to 100 ms, in which a busy neighbour takes the lock again and again.

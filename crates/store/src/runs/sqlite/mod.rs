@@ -3,10 +3,18 @@
 //! One connection writes and another reads, so a read never waits for a commit. Queries name their
 //! index, and fail rather than scan without it.
 
+/// The time in milliseconds. A write reads it once it holds the lock, however long that took.
+macro_rules! now {
+    () => {
+        "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
+    };
+}
+
 mod file;
 mod records;
 mod rows;
 mod seats;
+mod sweep;
 mod writer;
 
 use std::{
@@ -17,7 +25,7 @@ use std::{
 
 use async_trait::async_trait;
 use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant, error_chain};
-use rusqlite::{Connection, OptionalExtension, Params, Row};
+use rusqlite::{Connection, Params, Row};
 
 use self::{
     file::{STORE, store_error},
@@ -26,16 +34,9 @@ use self::{
 };
 use super::{
     Dispatch, Lease, Leases, RunQuery, RunRow, RunStore, Segment, Written,
-    rules::{LAPSED_LEASE_KEPT, age, distinct, millis, row_limit, segment_bytes},
+    rules::{LAPSED_LEASE_KEPT, millis, row_limit, segment_bytes},
 };
-use crate::{StoreError, limits::signed};
-
-/// The time in milliseconds. A write reads it once it holds the lock, however long that took.
-macro_rules! now {
-    () => {
-        "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)"
-    };
-}
+use crate::{BlobState, StoreError, limits::signed};
 
 pub struct SqliteRuns {
     reader: Arc<Mutex<Connection>>,
@@ -347,32 +348,14 @@ impl RunStore for SqliteRuns {
     }
 
     async fn touch_blobs(&self, tenant: &Tenant, digests: &[Digest]) -> Result<(), StoreError> {
-        let sql = concat!("INSERT OR REPLACE INTO blobs VALUES (?, ?, ", now!(), ")");
+        let sql = concat!("INSERT OR REPLACE INTO blobs VALUES (?, ?, ", now!(), ", NULL)");
         let each = digests.iter().map(|digest| (tenant.to_string(), digest.to_string()));
         self.execute(sql, each.collect()).await.map(drop)
     }
 
-    async fn blob_ages(
-        &self,
-        tenant: &Tenant,
-        digests: &[Digest],
-    ) -> Result<Vec<(Digest, Duration)>, StoreError> {
-        let sql =
-            concat!("SELECT ", now!(), " - used_at FROM blobs WHERE tenant = ? AND digest = ?");
-        let (tenant, digests) = (tenant.clone(), distinct(digests));
-        let query = move |connection: &Connection| -> rusqlite::Result<_> {
-            let mut statement = connection.prepare_cached(sql)?;
-            let age_of = |digest: Digest| {
-                let params = (tenant.as_str(), digest.to_string());
-                statement.query_row(params, |row| Ok((digest, age(row.get(0)?)))).optional()
-            };
-            digests.into_iter().map(age_of).filter_map(Result::transpose).collect()
-        };
-        self.read(|connection| query(connection).map_err(store_error)).await
-    }
-
     async fn forget_blob(&self, tenant: &Tenant, digest: &Digest) -> Result<(), StoreError> {
-        let sql = "DELETE FROM blobs WHERE tenant = ? AND digest = ?";
-        self.execute(sql, vec![(tenant.to_string(), digest.to_string())]).await.map(drop)
+        let sql = "DELETE FROM blobs WHERE tenant = ? AND digest = ? AND state IS NOT ?";
+        let params = (tenant.to_string(), digest.to_string(), BlobState::Marked.name());
+        self.execute(sql, vec![params]).await.map(drop)
     }
 }

@@ -14,9 +14,9 @@ use crate::{
     limits::signed, runs::rules::row_limit,
 };
 
-const SELECT: &str = "SELECT tenant, kind, name, revision, due, body FROM records";
+pub(super) const SELECT: &str = "SELECT tenant, kind, name, revision, due, body FROM records";
 
-fn record(row: &Row) -> rusqlite::Result<RecordRow> {
+pub(super) fn record(row: &Row) -> rusqlite::Result<RecordRow> {
     Ok(RecordRow {
         key: RecordKey { tenant: name(row, 0)?, kind: row.get(1)?, name: row.get(2)? },
         revision: counter(row, 3)?,

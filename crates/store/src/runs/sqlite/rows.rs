@@ -51,6 +51,11 @@ pub(super) const PROJECT: &str =
     concat!(insert!(), " ON CONFLICT (tenant, run_id) DO UPDATE ", set!(), " WHERE revision < ?3");
 pub(super) const GET: &str =
     concat!("SELECT ", columns!(), " FROM runs WHERE tenant = ? AND run_id = ?");
+pub(super) const AFTER: &str = concat!(
+    "SELECT ",
+    columns!(),
+    " FROM runs WHERE tenant = ? AND run_id > ? ORDER BY run_id LIMIT ?"
+);
 pub(super) const GET_BY_IDEMPOTENCY_KEY: &str =
     concat!("SELECT ", columns!(), " FROM runs WHERE tenant = ? AND idempotency_key = ?");
 
