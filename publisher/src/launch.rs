@@ -53,6 +53,7 @@ impl Publisher {
         mut request: LaunchRequest,
         key: Option<String>,
     ) -> Result<Launched, ApiError> {
+        caller.may_launch(&request)?;
         request.idempotency_key.as_deref().map(check_idempotency_key).transpose()?;
         let key = request.idempotency_key.take().or(key);
         let (idempotency, bot) = (key.map(|key| idempotency(key, &request)), request.bot.clone());
@@ -84,7 +85,8 @@ impl Publisher {
             }
             Ok(Some(run)) => {
                 let message = "this idempotency key was used before, with a different request";
-                Err(ApiError::new("idempotency_conflict", message).detail("run_id", run.run_id))
+                let run_id = caller.reaches(&run.launch.bot).then_some(run.run_id);
+                Err(ApiError::new("idempotency_conflict", message).detail("run_id", run_id))
             }
             Err(error) if refusal.error_code != "may_have_started" => Err(error.into()),
             Ok(None) | Err(_) => Err(refusal),

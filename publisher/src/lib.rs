@@ -40,17 +40,18 @@ use botferry_bundle::Catalog;
 use botferry_engine::fleet::Role;
 use botferry_ledger::{Ledger, Membership};
 use botferry_server::Setbacks;
-use botferry_types::Digest;
 use prometheus_client::metrics::counter::Counter;
 use tokio_util::sync::CancellationToken;
 
 use access::Caller;
+pub use access::{Issuers, TENANT_HEADER};
 pub use error::{ApiError, refusal_of};
 pub use upkeep::Upkeep;
 
 pub struct Options {
     pub catalog: Catalog,
     pub admin_token: String,
+    pub issuers: Issuers,
     pub epoch: u64,
     /// How long a frozen publisher can hold up `rollout promote`.
     pub lease: Duration,
@@ -62,7 +63,7 @@ pub struct Publisher {
     /// Whether it keeps a lease, as a server does.
     is_member: AtomicBool,
     recent_census: fleet::RecentCensus,
-    admin_token: Digest,
+    access: access::Access,
     shelf: code::Shelf,
     outbox: Arc<outbox::Outbox>,
     waiters: Arc<waiters::Waiters>,
@@ -80,7 +81,7 @@ impl Publisher {
         Arc::new(Self {
             is_member: false.into(),
             recent_census: Default::default(),
-            admin_token: Digest::of(options.admin_token),
+            access: access::Access::new(&options.admin_token, options.issuers),
             shelf: code::Shelf::new(ledger.clone(), options.catalog),
             outbox: Arc::new(outbox::Outbox::new(ledger.clone(), membership.clone())),
             waiters: waiters::Waiters::start(ledger.broker.listen()),

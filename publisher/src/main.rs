@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::Context as _;
 use botferry_bundle::Catalog;
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
-use botferry_publisher::{Options, Publisher, doctor::admin_token};
+use botferry_publisher::{Issuers, Options, Publisher, doctor::admin_token};
 use botferry_server::{LogSettings, Services};
 use clap::Parser;
 
@@ -25,6 +25,9 @@ struct Settings {
     #[arg(long, env = "BOTFERRY_ADMIN_TOKEN", value_name = "BOTFERRY_ADMIN_TOKEN")]
     #[arg(hide_env_values = true)]
     admin_token: String,
+    /// The issuers of OIDC tokens to trust, with their rules, as YAML or JSON
+    #[arg(long, env = "BOTFERRY_OIDC_ISSUERS", value_name = "BOTFERRY_OIDC_ISSUERS")]
+    oidc_issuers: Option<Issuers>,
     /// How long after its last sign of life this publisher counts as gone
     #[arg(long, env = "BOTFERRY_LEASE", value_name = "BOTFERRY_LEASE")]
     #[arg(default_value = LEASE_DEFAULT, value_parser = parse_lease)]
@@ -43,8 +46,13 @@ fn main() -> ExitCode {
                 .with_context(|| format!("BOTFERRY_CATALOG: cannot read {}", catalog.display()))?;
         }
         let catalog = Catalog::new(settings.catalog);
-        let options =
-            Options { catalog, admin_token, epoch: settings.services.epoch, lease: settings.lease };
+        let options = Options {
+            catalog,
+            admin_token,
+            issuers: settings.oidc_issuers.unwrap_or_default(),
+            epoch: settings.services.epoch,
+            lease: settings.lease,
+        };
         let ledger = settings.services.open().await?;
         let publisher = Publisher::new(ledger, options, botferry_server::termination()?);
         publisher.listen(&settings.listen).await?.1.await

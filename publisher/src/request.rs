@@ -13,7 +13,7 @@ use crate::ApiError;
 pub use crate::filter::Filter;
 
 /// Labels, waivers and rebuildable directories are in the record that every step rewrites.
-const ITEMS_MAX: usize = 32;
+pub(crate) const ITEMS_MAX: usize = 32;
 const ITEM_BYTES_MAX: usize = 256;
 const RETRIES_MAX: u32 = 100;
 const BACKOFF_DEFAULT: Duration = Duration::from_secs(1);
@@ -36,14 +36,17 @@ pub struct LaunchRequest {
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub budget: Map<String, Value>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("maxProperties" = ITEMS_MAX))]
     pub labels: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<PoolName>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timeout: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = ITEMS_MAX))]
     pub without: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = ITEMS_MAX))]
     pub rebuildable: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<RetryRequest>,
@@ -55,6 +58,7 @@ pub struct LaunchRequest {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RetryRequest {
+    #[schemars(range(max = RETRIES_MAX))]
     pub retries: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backoff: Option<String>,
@@ -74,6 +78,7 @@ pub struct ResumeRequest {
     pub source: Option<String>,
     pub snapshot: Option<Snapshot>,
     pub budget: Map<String, Value>,
+    #[schemars(length(max = ITEMS_MAX))]
     pub without: Vec<String>,
 }
 
@@ -84,6 +89,7 @@ pub struct ForkRequest {
     pub source: Option<String>,
     pub snapshot: Option<Snapshot>,
     pub budget: Map<String, Value>,
+    #[schemars(length(max = ITEMS_MAX))]
     pub without: Vec<String>,
 }
 

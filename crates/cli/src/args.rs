@@ -6,10 +6,11 @@ use botferry_egress::AddressRule;
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
 use botferry_publisher::request::Filter;
 use botferry_runner::{ModelSettings, ToolSettings};
-use botferry_types::{PoolName, RunId};
+use botferry_types::{PoolName, RunId, Tenant};
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
 use crate::{
+    access::{Tenants, Tokens},
     audit::Audit,
     dead_letters::Dlq,
     fleet::{Held, Rollout},
@@ -47,6 +48,9 @@ pub struct Target {
     /// The publisher's token
     #[arg(long, global = true, env = "BOTFERRY_TOKEN", hide_env_values = true)]
     pub token: Option<String>,
+    /// The tenant to act in, for the platform's admin [default: the token's own]
+    #[arg(long, global = true, env = "BOTFERRY_TENANT", value_name = "BOTFERRY_TENANT")]
+    pub tenant: Option<Tenant>,
     /// The embedded store [default: botferry in the user's data directory]
     #[arg(long, global = true, env = "BOTFERRY_HOME", value_name = "BOTFERRY_HOME")]
     pub home: Option<PathBuf>,
@@ -120,6 +124,12 @@ pub enum Command {
     /// Inspect and steer runs
     #[command(subcommand)]
     Runs(Runs),
+    /// Add and list tenants
+    #[command(subcommand)]
+    Tenants(Tenants),
+    /// Make, list and revoke tokens
+    #[command(subcommand)]
+    Tokens(Tokens),
     /// See who launched or changed what
     #[command(subcommand)]
     Audit(Audit),

@@ -10,8 +10,8 @@ use axum::{
     },
 };
 use backon::{ExponentialBuilder, Retryable as _};
-use botferry_publisher::ApiError;
-use botferry_types::error_chain;
+use botferry_publisher::{ApiError, TENANT_HEADER};
+use botferry_types::{Tenant, error_chain};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use tower::ServiceExt as _;
@@ -37,6 +37,7 @@ pub struct Client {
     transport: Transport,
     base: Url,
     token: String,
+    tenant: Option<Tenant>,
 }
 
 fn invalid_setting(message: String) -> ApiError {
@@ -58,6 +59,7 @@ impl Client {
             return Ok(Self {
                 base: "http://embedded".parse().expect("a valid URL"),
                 token: embedded.token.clone(),
+                tenant: target.tenant.clone(),
                 transport: Transport::Embedded(embedded.into()),
             });
         };
@@ -78,7 +80,8 @@ impl Client {
             http = http.tls_certs_only([]);
         }
         let http = http.build().map_err(|error| unreachable(&error))?;
-        Ok(Self { transport: Transport::Remote(http), base, token: token.into() })
+        let (token, tenant) = (token.into(), target.tenant.clone());
+        Ok(Self { transport: Transport::Remote(http), base, token, tenant })
     }
 
     pub fn embedded(&self) -> Option<&Embedded> {
@@ -121,6 +124,9 @@ impl Client {
         let agent = concat!("botferry/", env!("CARGO_PKG_VERSION"));
         let mut request =
             Request::builder().method(method).uri(url.as_str()).header(USER_AGENT, agent);
+        if let Some(tenant) = &self.tenant {
+            request = request.header(TENANT_HEADER, tenant.as_str());
+        }
         for (name, value) in headers {
             request = request.header(*name, value.as_bytes());
         }

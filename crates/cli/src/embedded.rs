@@ -29,6 +29,7 @@ pub struct Embedded {
     pub router: Router,
     /// Made for this process alone.
     pub token: String,
+    tenant: Tenant,
     publisher: Arc<Publisher>,
     ledger: Ledger,
     home: PathBuf,
@@ -83,14 +84,16 @@ impl Embedded {
         let options = botferry_publisher::Options {
             catalog: Catalog::new(target.catalog.clone()),
             admin_token: token.clone(),
+            issuers: Default::default(),
             lease: target.lease,
             epoch: 0,
         };
         let publisher = Publisher::new(ledger.clone(), options, stopping.clone());
         let (router, lease, tools) = (publisher.router(), target.lease, target.tools.clone());
         let (models, addresses) = (target.models.clone(), target.addresses.clone());
+        let tenant = target.tenant.clone().unwrap_or_default();
         Ok(Self {
-            router,
+            router, tenant,
             token,
             publisher,
             ledger,
@@ -137,7 +140,7 @@ impl Embedded {
 
     /// Does for one run what a cluster's publishers do for all. It returns only with an error.
     pub async fn tend(&self, run_id: &RunId) -> ApiError {
-        let key = RunKey::new(&Tenant::default(), run_id);
+        let key = RunKey::new(&self.tenant, run_id);
         let mut upkeep = Upkeep::new(self.publisher.clone());
         loop {
             match upkeep.tend(&key).await {

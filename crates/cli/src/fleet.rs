@@ -1,11 +1,11 @@
 //! `rollout`, `hold` and `release`.
 
 use axum::http::Method;
-use botferry_engine::fleet::RolloutStatus;
+use botferry_engine::fleet::{Hold, RolloutStatus};
 use botferry_publisher::{ApiError, request::HoldRequest};
 use botferry_types::{Digest, PoolName};
 use clap::{Args, Subcommand};
-use serde::{Deserialize as _, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use crate::{
@@ -40,11 +40,11 @@ pub struct Held {
     epoch: Option<u64>,
 }
 
-async fn ask(
+async fn ask<T: DeserializeOwned>(
     client: &Client,
     path: &[&str],
     body: Option<impl Serialize>,
-) -> Result<(Value, RolloutStatus), ApiError> {
+) -> Result<(Value, T), ApiError> {
     let url = client.url(path, &[]);
     let document: Value = match body {
         None => client.get(&url).await?,
@@ -53,7 +53,7 @@ async fn ask(
             parse(client.send(Method::POST, &url, &[], body.into()).await?).await?
         }
     };
-    let status = RolloutStatus::deserialize(&document).map_err(unexpected)?;
+    let status = T::deserialize(&document).map_err(unexpected)?;
     Ok((document, status))
 }
 
@@ -68,6 +68,11 @@ pub async fn rollout(client: &Client, output: &Output, command: Rollout) -> Resu
     Ok(Exit::Done)
 }
 
+#[derive(Deserialize)]
+struct Holds {
+    holds: Vec<Hold>,
+}
+
 /// `verb` is `hold` or `release`. Holding nothing lists the holds.
 pub async fn brake(
     client: &Client,
@@ -78,17 +83,17 @@ pub async fn brake(
 ) -> Result<Exit, ApiError> {
     let request = HoldRequest { bot, snapshot, pool, epoch, reason };
     let only_lists = verb == "hold" && request == HoldRequest::default();
-    let path: &[&str] = if only_lists { &["rollout"] } else { &["rollout", verb] };
-    let (document, status) = ask(client, path, (!only_lists).then_some(request)).await?;
-    output.result(&json!({"holds": document["holds"]}), || match holds(&status) {
+    let path = ["rollout", if only_lists { "holds" } else { verb }];
+    let (document, reply) = ask::<Holds>(client, &path, (!only_lists).then_some(request)).await?;
+    output.result(&document, || match holds(&reply.holds) {
         none if none.is_empty() => "Nothing is on hold.\n".into(),
         holds => holds,
     });
     Ok(Exit::Done)
 }
 
-fn holds(status: &RolloutStatus) -> String {
-    status.holds.iter().map(|hold| format!("{hold} (by {} at {})\n", hold.actor, hold.at)).collect()
+fn holds(holds: &[Hold]) -> String {
+    holds.iter().map(|hold| format!("{hold} (by {} at {})\n", hold.actor, hold.at)).collect()
 }
 
 fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
@@ -132,7 +137,7 @@ fn render(status: &RolloutStatus) -> String {
         table(["ROLE", "BUILD", "EPOCH", "VERSIONS", "READY"], processes),
         table(["BUILD", "EPOCH", "COMPLETED", "FAILED", "LOST LEASES"], builds),
         table(["POOL", "VERSION", "QUEUED"], queued),
-        holds(status),
+        holds(&status.holds),
         format!("{alert}Next step: {}\n", status.next_step),
     ];
     Vec::from_iter(sections.into_iter().filter(|section| !section.is_empty())).join("\n")

@@ -1,6 +1,7 @@
 //! `botferry`: a client of the publisher's API, with a publisher and a runner inside for when there
 //! is no cluster. Both ways, a command takes the same route.
 
+mod access;
 mod args;
 mod audit;
 mod author;
@@ -48,6 +49,8 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Graph { bot, format } => author::graph(output, &bot, &target, format),
         Command::New { directory } => author::scaffold(output, &directory),
         Command::Pack { directory, output: file } => author::pack(output, &directory, file),
+        Command::Tenants(command) => access::tenants(&connect().await?, output, command).await,
+        Command::Tokens(command) => access::tokens(&connect().await?, output, command).await,
         Command::Audit(command) => audit::execute(&connect().await?, output, command).await,
         Command::Rollout(command) => fleet::rollout(&connect().await?, output, command).await,
         Command::Hold { held, reason } => {

@@ -31,7 +31,9 @@ const ROWS_READ_MAX: usize = 2000;
 pub fn routes(routes: &mut Routes) {
     routes.add("GET /api/audit", Role::Admin, "list_audit", "Who did what", audit);
     let summary = "Requests for runs, admitted or not";
-    routes.add("GET /api/invocations", Role::View, "list_invocations", summary, invocations);
+    routes
+        .add("GET /api/invocations", Role::View, "list_invocations", summary, invocations)
+        .checks_bots();
 }
 
 /// One page of a merged list.
@@ -134,10 +136,11 @@ async fn invocations(
     Parameters(parameters): Parameters<InvocationParameters>,
 ) -> Result<Json<InvocationPage>, ApiError> {
     let InvocationParameters { outcome, bot, limit, cursor } = parameters;
-    let is_filtered = outcome.is_some() || bot.is_some();
+    let is_filtered = outcome.is_some() || bot.is_some() || caller.bots.is_some();
     let wanted = |invocation: &InvocationRecord| {
         outcome.is_none_or(|outcome| outcome == invocation.outcome)
             && (bot.is_none() || bot == invocation.bot)
+            && caller.reaches(invocation.bot.as_deref().unwrap_or_default())
     };
     let reading = Reading { tenant: &caller.tenant, limit, cursor, is_filtered };
     let (invocations, next_cursor) =

@@ -1,6 +1,6 @@
 //! Reads the parts of a request, and refuses what is wrong with the API's own error.
 
-use std::{collections::HashMap, error::Error as _, sync::Arc, time::Duration};
+use std::{collections::HashMap, error::Error as _, str::FromStr, sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
@@ -19,7 +19,7 @@ const JSON_BYTES_MAX: usize = 16 << 20;
 /// An oversized body is read this far, since a client that is cut off while it writes sees a
 /// network fault in place of the refusal, and tries again.
 const DISCARDED_BYTES_MAX: usize = 256 << 20;
-const PAGE_ITEMS_MAX: usize = 1000;
+pub const PAGE_ITEMS_MAX: usize = 1000;
 /// A longer `wait` is cut to this, and the caller asks again.
 const WAIT_MAX: Duration = Duration::from_secs(600);
 
@@ -142,6 +142,12 @@ pub fn page_size(limit: Option<usize>, default: usize) -> Result<usize, ApiError
         limit @ 1..=PAGE_ITEMS_MAX => Ok(limit),
         _ => Err(ApiError::invalid(format!("`limit` is from 1 to {PAGE_ITEMS_MAX}"))),
     }
+}
+
+/// The number in a cursor. Clients see only text, which they hand back as it came.
+pub fn position<T: FromStr + Default>(cursor: Option<&str>) -> Result<T, ApiError> {
+    let position = cursor.map_or_else(|| Ok(T::default()), str::parse);
+    position.map_err(|_| ApiError::invalid("`cursor` is not one that this route gave"))
 }
 
 pub fn wait_time(wait: Option<&str>) -> Result<Duration, ApiError> {

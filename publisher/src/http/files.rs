@@ -3,26 +3,21 @@
 use schemars::JsonSchema;
 use std::{io, path::PathBuf, sync::Arc};
 
-use axum::{
-    Json,
-    body::Body,
-    extract::State,
-    http::header,
-    response::{IntoResponse, NoContent, Response},
-};
+use axum::{Json, body::Body, extract::State, response::NoContent};
 use botferry_bundle::{LAYER_STORED_BYTES_MAX, verify_stored};
 use botferry_ledger::{LedgerError, off_thread, saved_workspace};
 use botferry_types::{Digest, RunKey, Tenant, error_chain};
 use botferry_workspace::{ENTRIES_MAX, Entry, Kind, Saved, WorkspaceError};
 use bytes::Bytes;
 use quick_cache::{Weighter, sync::Cache};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::{
     Routes, Shared,
-    extract::{Parameters, Segments, Target, page_size, read_body},
+    extract::{Parameters, Segments, Target, page_size, position, read_body},
+    openapi::Download,
 };
 use crate::{
     ApiError, Caller, Publisher,
@@ -71,30 +66,67 @@ impl Publisher {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ListParameters {
-    cursor: Option<usize>,
+    cursor: Option<String>,
     limit: Option<usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct FilePage {
+    files: Vec<WorkspaceFile>,
+    next_cursor: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct WorkspaceFile {
+    path: String,
+    kind: FileKind,
+    bytes: u64,
+    executable: bool,
+    /// Of a file's content, in hex.
+    sha256: Option<String>,
+    /// Of a link.
+    target: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum FileKind {
+    File,
+    Directory,
+    Symlink,
+    LeftOut,
+}
+
+impl From<&Entry> for WorkspaceFile {
+    fn from(entry: &Entry) -> Self {
+        Self {
+            path: entry.path.to_string_lossy().into(),
+            kind: match entry.kind {
+                Kind::File => FileKind::File,
+                Kind::Directory => FileKind::Directory,
+                Kind::Symlink => FileKind::Symlink,
+                Kind::LeftOut => FileKind::LeftOut,
+            },
+            bytes: entry.bytes,
+            executable: entry.kind == Kind::File && entry.mode & 0o100 != 0,
+            sha256: entry.sha256.map(|digest| digest.hex()),
+            target: entry.target.as_ref().map(|target| target.to_string_lossy().into()),
+        }
+    }
 }
 
 async fn list(
     State(publisher): Shared,
     Target { key, .. }: Target,
     Parameters(parameters): Parameters<ListParameters>,
-) -> Result<Json<Value>, ApiError> {
-    let (skipped, limit) = (parameters.cursor.unwrap_or(0), page_size(parameters.limit, 1000)?);
+) -> Result<Json<FilePage>, ApiError> {
+    let skipped: usize = position(parameters.cursor.as_deref())?;
+    let limit = page_size(parameters.limit, 1000)?;
     let (_, entries) = publisher.workspace(&key).await?;
     let end = skipped.saturating_add(limit);
     let next_cursor = (end < entries.len()).then(|| end.to_string());
-    let files = entries.iter().skip(skipped).take(limit).map(|entry| {
-        json!({
-            "path": entry.path.to_string_lossy(),
-            "kind": entry.kind,
-            "bytes": entry.bytes,
-            "executable": entry.kind == Kind::File && entry.mode & 0o100 != 0,
-            "sha256": entry.sha256.map(|digest| digest.hex()),
-            "target": entry.target.as_ref().map(|target| target.to_string_lossy()),
-        })
-    });
-    Ok(Json(json!({"files": files.collect::<Vec<_>>(), "next_cursor": next_cursor})))
+    let files = entries.iter().skip(skipped).take(limit).map(WorkspaceFile::from).collect();
+    Ok(Json(FilePage { files, next_cursor }))
 }
 
 /// Hands bytes from a blocking writer to a response, as fast as the client takes them.
@@ -115,7 +147,7 @@ async fn download(
     State(publisher): Shared,
     Target { key, .. }: Target,
     Segments(segments): Segments,
-) -> Result<Response, ApiError> {
+) -> Result<Download, ApiError> {
     let path = PathBuf::from(&segments["path"]);
     let (saved, entries) = publisher.workspace(&key).await?;
     if !entries.iter().any(|entry| entry.path == path && entry.kind == Kind::File) {
@@ -130,13 +162,7 @@ async fn download(
             let _ = pipe.0.blocking_send(Err(error));
         }
     });
-    let headers = [
-        (header::CONTENT_TYPE, "application/octet-stream"),
-        (header::CONTENT_DISPOSITION, "attachment"),
-        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    ];
-    Ok((headers, Body::from_stream(futures::stream::poll_fn(move |cx| chunks.poll_recv(cx))))
-        .into_response())
+    Ok(Download(Body::from_stream(futures::stream::poll_fn(move |cx| chunks.poll_recv(cx)))))
 }
 
 async fn upload_layer(

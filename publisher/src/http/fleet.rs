@@ -1,14 +1,16 @@
-//! Routes for rollouts and holds. Each answers with the fleet's status.
+//! Routes for rollouts and holds. A tenant's admin sees and changes only the holds on its own code.
 
 use axum::{Json, extract::State};
-use botferry_engine::fleet::{Hold, Role, RolloutStatus};
+use botferry_engine::fleet::{Fleet, Hold, Role, RolloutStatus, Scope};
 use botferry_types::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::json;
 
 use super::{Routes, Shared, extract::JsonBody};
 use crate::{
     ApiError, Caller,
-    access::Role::Platform,
+    access::Role::{Admin, Platform},
     request::{HoldRequest, Nothing, PromoteRequest},
 };
 
@@ -24,8 +26,9 @@ pub fn routes(routes: &mut Routes) {
         "Raise the write version",
         finalize,
     );
-    routes.add("POST /api/rollout/hold", Platform, "hold", "Keep attempts from starting", hold);
-    routes.add("POST /api/rollout/release", Platform, "release", "End a hold", release);
+    routes.add("GET /api/rollout/holds", Admin, "list_holds", "List the holds", holds);
+    routes.add("POST /api/rollout/hold", Admin, "hold", "Keep attempts from starting", hold);
+    routes.add("POST /api/rollout/release", Admin, "release", "End a hold", release);
 }
 
 async fn status(State(publisher): Shared, _: Caller) -> Reply {
@@ -48,33 +51,51 @@ async fn finalize(publisher: Shared, caller: Caller, _: JsonBody<Nothing>) -> Re
     status(publisher, caller).await
 }
 
+#[derive(Serialize, JsonSchema)]
+struct Holds {
+    holds: Vec<Hold>,
+}
+
+async fn holds(State(publisher): Shared, caller: Caller) -> Result<Json<Holds>, ApiError> {
+    let mut holds = publisher.ledger.fleet().await?.holds;
+    holds.retain(|hold| caller.role == Platform || hold.is_on_code_of(&caller.tenant));
+    Ok(Json(Holds { holds }))
+}
+
+fn scope_for(caller: &Caller, request: &HoldRequest) -> Result<Scope, ApiError> {
+    let scope = request.scope()?;
+    caller.require(if scope.is_shared() { Platform } else { Admin })?;
+    Ok(scope)
+}
+
 async fn hold(
     publisher: Shared,
     caller: Caller,
     JsonBody(request): JsonBody<HoldRequest>,
-) -> Reply {
+) -> Result<Json<Holds>, ApiError> {
     let hold = Hold {
-        scope: request.scope()?,
+        scope: scope_for(&caller, &request)?,
         tenant: caller.tenant.clone(),
         reason: request.reason,
         actor: caller.actor.clone(),
         at: Timestamp::now(),
     };
     let row = caller.audit("hold.set", &hold.scope, json!({"reason": hold.reason}));
-    let revision = publisher.change_fleet(row, |census| census.fleet.hold(hold.clone())).await?;
+    let set = if caller.role == Platform { Fleet::hold } else { Fleet::hold_for_tenant };
+    let revision = publisher.change_fleet(row, |census| set(&census.fleet, hold.clone())).await?;
     publisher
         .await_acknowledgments(revision, |member| member.identity.role != Role::Publisher)
         .await?;
-    status(publisher, caller).await
+    holds(publisher, caller).await
 }
 
 async fn release(
     publisher: Shared,
     caller: Caller,
     JsonBody(request): JsonBody<HoldRequest>,
-) -> Reply {
-    let scope = request.scope()?;
+) -> Result<Json<Holds>, ApiError> {
+    let scope = scope_for(&caller, &request)?;
     let row = caller.audit("hold.released", &scope, json!({}));
     publisher.change_fleet(row, |census| census.fleet.release(&caller.tenant, &scope)).await?;
-    status(publisher, caller).await
+    holds(publisher, caller).await
 }

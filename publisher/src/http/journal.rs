@@ -12,16 +12,17 @@ use axum::{
         sse::{self, KeepAlive, Sse},
     },
 };
-use botferry_engine::lifecycle::{Event, EventKind, OperationView};
+use botferry_engine::lifecycle::{Event, EventKind, Log, OperationView, Status};
 use botferry_ledger::{EventPage, Found, LedgerError};
-use botferry_types::RunKey;
+use botferry_types::{RunId, RunKey, Timestamp};
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{
     Routes, Shared,
-    extract::{Parameters, Target, page_size, wait_time},
+    extract::{Parameters, Target, page_size, position, wait_time},
+    openapi::{Described, Operation},
 };
 use crate::{ApiError, Publisher, access::Role::View};
 
@@ -31,7 +32,9 @@ const PAGE_ITEMS_DEFAULT: usize = 1000;
 const STREAM_WAIT: Duration = Duration::from_secs(60);
 
 pub fn routes(routes: &mut Routes) {
-    routes.add("GET /api/runs/{id}/events", View, "list_events", "A run's journal", events);
+    routes
+        .add("GET /api/runs/{id}/events", View, "list_events", "A run's journal", events)
+        .header("Last-Event-ID", "A stream goes on after the event of this `seq`");
     routes.add(
         "GET /api/runs/{id}/operations",
         View,
@@ -45,8 +48,10 @@ pub fn routes(routes: &mut Routes) {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PageParameters {
-    cursor: Option<u64>,
+    /// The `cursor` of the page before.
+    cursor: Option<String>,
     limit: Option<usize>,
+    /// Holds the reply for up to this long, such as `30s`, until there is news.
     wait: Option<String>,
     /// `all` adds the events of the run's children.
     scope: Option<Scope>,
@@ -54,6 +59,7 @@ pub struct PageParameters {
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "JournalScope")]
 enum Scope {
     Own,
     All,
@@ -76,7 +82,7 @@ impl Reading {
     ) -> Result<Self, ApiError> {
         Ok(Self {
             key,
-            cursor: parameters.cursor.unwrap_or(0),
+            cursor: position(parameters.cursor.as_deref())?,
             limit: page_size(parameters.limit, PAGE_ITEMS_DEFAULT)?,
             wait: wait_time(parameters.wait.as_deref())?,
             scope: parameters.scope.unwrap_or(default_scope),
@@ -99,14 +105,67 @@ impl Reading {
     }
 }
 
-/// `next_cursor` is null once the journal is read to its present end. `cursor` always says where
-/// to go on from, for a reader who follows a live run.
-fn reply(name: &str, items: impl Serialize, found: &Found, page: &EventPage) -> Json<Value> {
-    let cursor = page.cursor.to_string();
-    let next_cursor = page.has_more.then_some(&cursor);
-    Json(
-        json!({name: items, "next_cursor": next_cursor, "cursor": cursor, "status": found.status()}),
-    )
+#[derive(Serialize, JsonSchema)]
+struct Place {
+    /// Null once the journal is read to its present end.
+    next_cursor: Option<String>,
+    /// Where to go on from, for a reader who follows a live run.
+    cursor: String,
+    status: Status,
+}
+
+impl Place {
+    fn of(found: &Found, page: &EventPage) -> Self {
+        let cursor = page.cursor.to_string();
+        Self { next_cursor: page.has_more.then(|| cursor.clone()), cursor, status: found.status() }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+struct JournalPage {
+    events: Vec<Event>,
+    #[serde(flatten)]
+    place: Place,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct OperationPage {
+    operations: Vec<OperationView>,
+    #[serde(flatten)]
+    place: Place,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct LogPage {
+    logs: Vec<LogEntry>,
+    #[serde(flatten)]
+    place: Place,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct LogEntry {
+    seq: u64,
+    at: Timestamp,
+    run_id: RunId,
+    #[serde(flatten)]
+    log: Log,
+}
+
+struct PageOrStream(Response);
+
+impl IntoResponse for PageOrStream {
+    fn into_response(self) -> Response {
+        self.0
+    }
+}
+
+impl Described for PageOrStream {
+    fn describe(operation: &mut Operation) {
+        operation.answers::<JournalPage>(200, "A page, or a stream if `Accept` asks for one");
+        let frames =
+            "Server-sent events. Each has an `Event` as its data, and that one's `seq` as its id.";
+        operation.answers_as("text/event-stream", json!({"type": "string", "description": frames}));
+    }
 }
 
 async fn events(
@@ -114,19 +173,20 @@ async fn events(
     Target { key, .. }: Target,
     headers: HeaderMap,
     Parameters(parameters): Parameters<PageParameters>,
-) -> Result<Response, ApiError> {
+) -> Result<PageOrStream, ApiError> {
     let mut reading = Reading::new(key, parameters, Scope::Own)?;
     let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     if !header(ACCEPT.as_str()).is_some_and(|accept| accept.contains("text/event-stream")) {
         let (found, page) = reading.read(&publisher, |_| true).await?;
-        return Ok(reply("events", &page.events, &found, &page).into_response());
+        let page = JournalPage { place: Place::of(&found, &page), events: page.events };
+        return Ok(PageOrStream(Json(page).into_response()));
     }
     if let Some(seen) = header("last-event-id") {
         let invalid = |_| ApiError::invalid("`Last-Event-ID` is not an event's number");
         reading.cursor = seen.parse().map_err(invalid)?;
     }
     publisher.ledger.find(&reading.key).await?;
-    Ok(event_stream(publisher, Reading { wait: STREAM_WAIT, ..reading }))
+    Ok(PageOrStream(event_stream(publisher, Reading { wait: STREAM_WAIT, ..reading })))
 }
 
 /// Ends once the run has settled and its last event is sent.
@@ -154,7 +214,7 @@ async fn operations(
     State(publisher): Shared,
     Target { key, .. }: Target,
     Parameters(parameters): Parameters<PageParameters>,
-) -> Result<Json<Value>, ApiError> {
+) -> Result<Json<OperationPage>, ApiError> {
     let reading = Reading::new(key, parameters, Scope::Own)?;
     let (found, mut page) =
         reading.read(&publisher, |kind| matches!(kind, EventKind::OperationEnded(_))).await?;
@@ -166,22 +226,20 @@ async fn operations(
     if !page.has_more {
         operations.extend(found.root.open_operations(found.run_id()));
     }
-    Ok(reply("operations", operations, &found, &page))
+    Ok(Json(OperationPage { operations, place: Place::of(&found, &page) }))
 }
 
 async fn logs(
     State(publisher): Shared,
     Target { key, .. }: Target,
     Parameters(parameters): Parameters<PageParameters>,
-) -> Result<Json<Value>, ApiError> {
+) -> Result<Json<LogPage>, ApiError> {
     let reading = Reading::new(key, parameters, Scope::All)?;
     let (found, page) = reading.read(&publisher, |kind| matches!(kind, EventKind::Log(_))).await?;
-    let logs = page.events.iter().filter_map(|Event { seq, at, run_id, kind }| match kind {
-        EventKind::Log(log) => Some(json!({
-            "seq": seq, "at": at, "run_id": run_id,
-            "node": log.node, "stream": log.stream, "text": log.text,
-        })),
+    let place = Place::of(&found, &page);
+    let logs = page.events.into_iter().filter_map(|Event { seq, at, run_id, kind }| match kind {
+        EventKind::Log(log) => Some(LogEntry { seq, at, run_id, log }),
         _ => None,
     });
-    Ok(reply("logs", logs.collect::<Vec<_>>(), &found, &page))
+    Ok(Json(LogPage { logs: logs.collect(), place }))
 }

@@ -24,8 +24,14 @@ const LAUNCHES_AT_ONCE: usize = 128;
 const SCHEDULER_SKEW_MAX: Duration = Duration::from_secs(5);
 
 pub fn routes(routes: &mut Routes) {
-    routes.add("POST /api/runs", Role::Launch, "launch_run", "Launch a bot", launch);
-    routes.add("POST /api/runs/batch", Role::Launch, "launch_batch", "Launch many bots", batch);
+    routes
+        .add("POST /api/runs", Role::Launch, "launch_run", "Launch a bot", launch)
+        .header("Idempotency-Key", "A repeat with the same key gives the same run")
+        .checks_bots();
+    routes
+        .add("POST /api/runs/batch", Role::Launch, "launch_batch", "Launch many bots", batch)
+        .header("Idempotency-Key", "A repeat with the same key gives the same runs")
+        .checks_bots();
 }
 
 /// A request's own key, from its header or its body, or else that of a Cloud Scheduler firing.
@@ -65,6 +71,7 @@ async fn launch(
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct BatchRequest {
+    #[schemars(length(min = 1, max = BATCH_LAUNCHES_MAX))]
     launches: Vec<LaunchRequest>,
     /// In place of the `Idempotency-Key` header.
     idempotency_key: Option<String>,

@@ -5,11 +5,13 @@ mod emergencies;
 pub mod extract;
 mod files;
 mod fleet;
+mod guard;
 mod journal;
 mod launches;
 pub mod openapi;
 pub mod paging;
 mod runs;
+mod schemas;
 mod table;
 
 use std::sync::Arc;

@@ -6,17 +6,22 @@ use axum::{
     Json,
     body::Body,
     extract::State,
-    http::HeaderMap,
-    response::{NoContent, Response},
+    http::{HeaderMap, header},
+    response::{IntoResponse, NoContent, Response},
 };
-use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use schemars::{
+    JsonSchema, SchemaGenerator,
+    generate::SchemaSettings,
+    transform::{RecursiveTransform, ReplaceBoolSchemas},
+};
 use serde_json::{Map, Value, json};
 
 use super::{
-    extract::{JsonBody, Parameters, Segments, Target},
+    extract::{JsonBody, PAGE_ITEMS_MAX, Parameters, Segments, Target},
+    schemas::{join_constants, spread_fields, without_null},
     table::Route,
 };
-use crate::{ApiError, Caller};
+use crate::{ApiError, Caller, access::TENANT_HEADER};
 
 /// One route's description, while it is being put together.
 pub struct Operation<'a> {
@@ -32,10 +37,42 @@ impl Operation<'_> {
         let response = json!({"description": description, "content": content});
         self.responses.insert(status.to_string(), response);
     }
+
+    /// Adds a form of the answer 200 that is not JSON.
+    pub fn answers_as(&mut self, media_type: &str, schema: Value) {
+        let response = self.responses.entry("200").or_insert(json!({"description": "Done"}));
+        response["content"][media_type] = json!({"schema": schema});
+    }
+}
+
+fn bytes_schema() -> Value {
+    json!({"type": "string", "format": "binary"})
+}
+
+/// An answer that is the bytes of a file.
+pub struct Download(pub Body);
+
+impl IntoResponse for Download {
+    fn into_response(self) -> Response {
+        let headers = [
+            (header::CONTENT_TYPE, "application/octet-stream"),
+            (header::CONTENT_DISPOSITION, "attachment"),
+            (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ];
+        (headers, self.0).into_response()
+    }
+}
+
+impl Described for Download {
+    fn describe(operation: &mut Operation) {
+        operation.answers_as("application/octet-stream", bytes_schema());
+    }
 }
 
 /// What an argument or the result of a handler adds to its route's description.
 pub trait Described {
+    const READS_QUERY: bool = false;
+
     fn describe(_: &mut Operation) {}
 }
 
@@ -48,7 +85,7 @@ impl Described for Response {}
 
 impl Described for Body {
     fn describe(operation: &mut Operation) {
-        let bytes = json!({"schema": {"type": "string", "format": "binary"}});
+        let bytes = json!({"schema": bytes_schema()});
         operation.body = Some(json!({"content": {"application/octet-stream": bytes}}));
     }
 }
@@ -61,12 +98,20 @@ impl<T: JsonSchema> Described for JsonBody<T> {
 }
 
 impl<T: JsonSchema> Described for Parameters<T> {
+    const READS_QUERY: bool = true;
+
     fn describe(operation: &mut Operation) {
         let schema = T::json_schema(operation.schemas);
         let fields = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-        let query =
-            fields.map(|(name, schema)| json!({"name": name, "in": "query", "schema": schema}));
-        operation.parameters.extend(query);
+        let required = schema.get("required").and_then(Value::as_array);
+        operation.parameters.extend(fields.map(|(name, field)| {
+            let mut schema = without_null(field);
+            if name == "limit" {
+                (schema["minimum"], schema["maximum"]) = (1.into(), PAGE_ITEMS_MAX.into());
+            }
+            let required = required.is_some_and(|names| names.contains(&json!(name)));
+            json!({"name": name, "in": "query", "required": required, "schema": schema})
+        }));
     }
 }
 
@@ -90,6 +135,8 @@ impl<T: Described> Described for Result<T, ApiError> {
 
 /// A handler, all of whose arguments and whose result describe themselves.
 pub trait Signature<Arguments> {
+    const READS_QUERY: bool;
+
     fn describe(operation: &mut Operation);
 }
 
@@ -100,6 +147,8 @@ macro_rules! signature {
             H: FnOnce($($argument),*) -> R,
             R: Future<Output: Described>,
         {
+            const READS_QUERY: bool = false $(|| $argument::READS_QUERY)*;
+
             fn describe(operation: &mut Operation) {
                 $($argument::describe(operation);)*
                 R::Output::describe(operation);
@@ -125,7 +174,11 @@ fn describe(route: &Route, schemas: &mut SchemaGenerator) -> Value {
     let mut operation =
         Operation { schemas, parameters: parameters.collect(), body: None, responses: Map::new() };
     (route.describe)(&mut operation);
-    let Operation { parameters, body, mut responses, .. } = operation;
+    let Operation { mut parameters, body, mut responses, .. } = operation;
+    let tenant = route.role.map(|_| (TENANT_HEADER, "Where the platform's admin acts"));
+    parameters.extend(route.headers.iter().copied().chain(tenant).map(|(name, description)| {
+        json!({"name": name, "in": "header", "description": description, "schema": {"type": "string"}})
+    }));
     responses.insert("default".into(), json!({"description": "Refused", "content": refusal}));
     let mut described = json!({
         "operationId": route.id,
@@ -141,19 +194,28 @@ fn describe(route: &Route, schemas: &mut SchemaGenerator) -> Value {
 }
 
 fn document() -> Value {
-    let mut settings = SchemaSettings::draft2020_12();
+    let mut any_value = ReplaceBoolSchemas::default();
+    any_value.skip_additional_properties = true;
+    let mut settings = SchemaSettings::draft2020_12()
+        .with_transform(any_value)
+        .with_transform(RecursiveTransform(join_constants));
     settings.definitions_path = "/components/schemas".into();
     let (mut schemas, mut paths) = (settings.into_generator(), json!({}));
     for route in super::routes().0 {
         let (path, method) = (route.path.replace('*', ""), route.method.as_str().to_lowercase());
         paths[path][method] = describe(&route, &mut schemas);
     }
+    let mut schemas = schemas.take_definitions(true);
+    schemas.sort_keys();
+    for (name, schema) in &mut schemas {
+        spread_fields(name, schema);
+    }
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Botferry", "version": env!("CARGO_PKG_VERSION")},
         "paths": paths,
         "components": {
-            "schemas": schemas.take_definitions(true),
+            "schemas": schemas,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     })

@@ -1,7 +1,7 @@
 //! Routes that list, show and steer runs.
 
 use schemars::JsonSchema;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use axum::{
     Json,
@@ -31,14 +31,24 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub fn routes(routes: &mut Routes) {
-    routes.add("GET /api/runs", View, "list_runs", "List runs, newest first", list);
+    routes.add("GET /api/runs", View, "list_runs", "List runs, newest first", list).checks_bots();
     routes.add("GET /api/runs/{id}", View, "get_run", "Show a run", show);
-    routes.add("POST /api/runs/{id}/cancel", Launch, "cancel_run", "Stop a run for good", cancel);
-    routes.add("POST /api/runs/{id}/pause", Launch, "pause_run", "Pause a run", pause);
-    routes.add("POST /api/runs/{id}/resume", Launch, "resume_run", "Continue a run", resume);
-    routes.add("POST /api/runs/{id}/retry", Launch, "retry_run", "Retry a run", retry);
-    routes.add("POST /api/runs/{id}/replay", Launch, "replay_run", "Start a run again", replay);
-    routes.add("POST /api/runs/{id}/fork", Launch, "fork_run", "Fork a run", fork);
+    routes
+        .add("POST /api/runs/{id}/cancel", Launch, "cancel_run", "Stop a run for good", cancel)
+        .checks_bots();
+    routes
+        .add("POST /api/runs/{id}/pause", Launch, "pause_run", "Pause a run", pause)
+        .checks_bots();
+    routes
+        .add("POST /api/runs/{id}/resume", Launch, "resume_run", "Continue a run", resume)
+        .checks_bots();
+    routes
+        .add("POST /api/runs/{id}/retry", Launch, "retry_run", "Retry a run", retry)
+        .checks_bots();
+    routes
+        .add("POST /api/runs/{id}/replay", Launch, "replay_run", "Start a run again", replay)
+        .checks_bots();
+    routes.add("POST /api/runs/{id}/fork", Launch, "fork_run", "Fork a run", fork).checks_bots();
 }
 
 /// The run that a request has led to: 202 while something is still to come of the request.
@@ -102,6 +112,23 @@ fn label_tags(filter: &str) -> Result<Vec<String>, ApiError> {
     Ok(tags)
 }
 
+/// Highest id first. Each bot of a limited caller has its own range of the index.
+async fn rows_for(
+    publisher: &Publisher,
+    caller: &Caller,
+    query: RunQuery,
+) -> Result<Vec<(RunId, String)>, LedgerError> {
+    let (runs, tenant) = (&publisher.ledger.runs, &caller.tenant);
+    let Some(bots) = &caller.bots else { return Ok(runs.list(tenant, &query).await?) };
+    let mut rows = BTreeMap::new();
+    for bot in bots.iter().filter(|bot| query.bot.as_ref().is_none_or(|asked| asked == *bot)) {
+        rows.extend(
+            runs.list(tenant, &RunQuery { bot: Some(bot.clone()), ..query.clone() }).await?,
+        );
+    }
+    Ok(rows.into_iter().rev().take(query.limit).collect())
+}
+
 async fn list(
     State(publisher): Shared,
     caller: Caller,
@@ -115,11 +142,14 @@ async fn list(
         before: parameters.cursor,
         limit: limit + 1,
     };
-    let rows = publisher.ledger.runs.list(&caller.tenant, &query).await;
-    let rows = rows.map_err(LedgerError::from)?;
+    let rows = rows_for(&publisher, &caller, query).await?;
     let next_cursor = (rows.len() > limit).then(|| rows[limit - 1].0.clone());
     let mut runs = Vec::new();
     for (run_id, summary) in rows.into_iter().take(limit) {
+        // A child bears a bot's name even within another bot's run.
+        if caller.bots.is_some() && !run_id.is_root() {
+            continue;
+        }
         let mut run = serde_json::from_str(&summary)
             .map_err(|error| LedgerError::unreadable(format!("run {run_id}"), error))?;
         publisher.explain(&caller.tenant, &mut run).await?;
@@ -131,6 +161,7 @@ async fn list(
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ShowParameters {
+    /// Holds the reply for up to this long, such as `30s`, until the run ends or pauses.
     wait: Option<String>,
 }
 
@@ -201,6 +232,9 @@ async fn resume(
     Target { caller, key }: Target,
     JsonBody(request): JsonBody<ResumeRequest>,
 ) -> Reply {
+    if request.source.is_some() || request.snapshot.is_some() {
+        caller.require_all_bots("bring its own source")?;
+    }
     continued(&publisher, &caller, publisher.resume(&caller, &key, request).await).await
 }
 
@@ -225,5 +259,8 @@ async fn fork(
     Target { caller, key }: Target,
     JsonBody(request): JsonBody<ForkRequest>,
 ) -> Reply {
+    if request.source.is_some() || request.snapshot.is_some() {
+        caller.require_all_bots("bring its own source")?;
+    }
     continued(&publisher, &caller, publisher.fork(&caller, &key, request).await).await
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use axum::{
     Router,
-    extract::{Request, State},
     handler::Handler,
     http::Method,
-    middleware::{Next, from_fn_with_state},
-    response::Response,
+    middleware::from_fn_with_state,
     routing::{MethodRouter, on},
 };
 
-use super::openapi::{Operation, Signature};
-use crate::{ApiError, Publisher, access::Role};
+use super::{
+    guard::{Rules, guard},
+    openapi::{Operation, Signature},
+};
+use crate::{Publisher, access::Role};
 
 pub struct Route {
     pub method: Method,
@@ -24,7 +25,26 @@ pub struct Route {
     pub id: &'static str,
     pub summary: &'static str,
     pub describe: fn(&mut Operation),
+    /// Names and descriptions.
+    pub headers: Vec<(&'static str, &'static str)>,
+    checks_bots: bool,
+    reads_query: bool,
     handler: MethodRouter<Arc<Publisher>>,
+}
+
+impl Route {
+    /// Describes a header that the handler reads.
+    pub fn header(&mut self, name: &'static str, description: &'static str) -> &mut Self {
+        self.headers.push((name, description));
+        self
+    }
+
+    /// Opens the route to tokens that are limited to bots. The guard checks a run that the path
+    /// names, and the handler all else.
+    pub fn checks_bots(&mut self) -> &mut Self {
+        self.checks_bots = true;
+        self
+    }
 }
 
 #[derive(Default)]
@@ -39,36 +59,35 @@ impl Routes {
         id: &'static str,
         summary: &'static str,
         handler: H,
-    ) where
+    ) -> &mut Route
+    where
         H: Handler<Extractors, Arc<Publisher>> + Signature<Arguments>,
     {
         let (method, path) = route.split_once(' ').expect("a method and a path");
         let method: Method = method.parse().expect("an HTTP method");
         let handler = on(method.clone().try_into().expect("a usual method"), handler);
-        let (role, describe) = (role.into(), H::describe);
-        self.0.push(Route { method, path, role, id, summary, describe, handler });
+        self.0.push_mut(Route {
+            method,
+            path,
+            role: role.into(),
+            id,
+            summary,
+            describe: H::describe,
+            headers: Vec::new(),
+            checks_bots: false,
+            reads_query: H::READS_QUERY,
+            handler,
+        })
     }
 
     pub fn into_router(self, publisher: &Arc<Publisher>) -> Router<Arc<Publisher>> {
-        self.0.into_iter().fold(Router::new(), |router, Route { path, role, handler, .. }| {
-            let guard = |role| from_fn_with_state((publisher.clone(), role), guard);
-            match role {
-                Some(role) => router.route(path, handler.route_layer(guard(role))),
-                None => router.route(path, handler),
-            }
+        self.0.into_iter().fold(Router::new(), |router, route| {
+            let Route { path, role, checks_bots, reads_query, handler, .. } = route;
+            let Some(role) = role else { return router.route(path, handler) };
+            let names_run = path.starts_with("/api/runs/{id}");
+            let rules = Rules { role, names_run, checks_bots, reads_query };
+            let guard = from_fn_with_state((publisher.clone(), rules), guard);
+            router.route(path, handler.route_layer(guard))
         })
     }
-}
-
-/// Runs before any of a handler's extractors, so a refused request's body is never read.
-async fn guard(
-    State((publisher, role)): State<(Arc<Publisher>, Role)>,
-    request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
-    let (mut parts, body) = request.into_parts();
-    let caller = publisher.authenticate(&parts).await?;
-    caller.require(role)?;
-    parts.extensions.insert(caller);
-    Ok(next.run(Request::from_parts(parts, body)).await)
 }

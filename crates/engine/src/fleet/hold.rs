@@ -10,6 +10,10 @@ use super::{Fleet, FleetRefusal, Identity, Role};
 
 /// Every process reads them all each second.
 pub const HOLDS_MAX: usize = 256;
+/// What one tenant's admin may set.
+pub const TENANT_HOLDS_MAX: usize = 32;
+/// Tenants leave this many to the platform, whose brake must always work.
+const RESERVED_HOLDS: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Hold {
@@ -24,11 +28,19 @@ pub struct Hold {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "HoldScope")]
 pub enum Scope {
     Bot(String),
     Snapshot(Digest),
     Pool(PoolName),
     Epoch(u64),
+}
+
+impl Scope {
+    /// Whether it stops the runs of every tenant.
+    pub fn is_shared(&self) -> bool {
+        matches!(self, Self::Pool(_) | Self::Epoch(_))
+    }
 }
 
 impl fmt::Display for Scope {
@@ -51,8 +63,11 @@ impl fmt::Display for Hold {
 
 impl Hold {
     fn is(&self, tenant: &Tenant, scope: &Scope) -> bool {
-        self.scope == *scope
-            && (self.tenant == *tenant || matches!(scope, Scope::Pool(_) | Scope::Epoch(_)))
+        self.scope == *scope && (self.tenant == *tenant || scope.is_shared())
+    }
+
+    pub fn is_on_code_of(&self, tenant: &Tenant) -> bool {
+        self.tenant == *tenant && !self.scope.is_shared()
     }
 }
 
@@ -63,6 +78,16 @@ impl Fleet {
         next.holds.retain(|held| !held.is(&hold.tenant, &hold.scope));
         next.holds.push(hold);
         if next.holds.len() > HOLDS_MAX { Err(FleetRefusal::TooManyHolds) } else { Ok(next) }
+    }
+
+    /// The same, within a tenant's share of the holds.
+    pub fn hold_for_tenant(&self, hold: Hold) -> Result<Self, FleetRefusal> {
+        let tenant = hold.tenant.clone();
+        let next = self.hold(hold)?;
+        let own = next.holds.iter().filter(|held| held.is_on_code_of(&tenant)).count();
+        let fits = own <= TENANT_HOLDS_MAX && next.holds.len() <= HOLDS_MAX - RESERVED_HOLDS;
+        let is_new = next.holds.len() > self.holds.len();
+        if fits || !is_new { Ok(next) } else { Err(FleetRefusal::TooManyTenantHolds) }
     }
 
     pub fn release(&self, tenant: &Tenant, scope: &Scope) -> Result<Self, FleetRefusal> {

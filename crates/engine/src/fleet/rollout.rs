@@ -42,6 +42,11 @@ pub enum FleetRefusal {
     NotHeld(Scope),
     #[error("there are {HOLDS_MAX} holds, which is the limit")]
     TooManyHolds,
+    #[error(
+        "the tenant has {} holds, or all tenants together have their share",
+        super::hold::TENANT_HOLDS_MAX
+    )]
+    TooManyTenantHolds,
 }
 
 /// The way to bring a build back into service once the mark has passed it.
@@ -69,7 +74,7 @@ impl Coded for FleetRefusal {
                 "rollout_refused"
             }
             Self::NotHeld(_) => "hold_not_found",
-            Self::TooManyHolds => "too_many_holds",
+            Self::TooManyHolds | Self::TooManyTenantHolds => "too_many_holds",
         }
     }
 
@@ -90,7 +95,9 @@ impl Coded for FleetRefusal {
                 )
             }
             Self::StillNeeded { .. } => "upgrade or remove those processes first".into(),
-            Self::NotHeld(_) | Self::TooManyHolds => "`botferry hold` lists the holds".into(),
+            Self::NotHeld(_) | Self::TooManyHolds | Self::TooManyTenantHolds => {
+                "`botferry hold` lists the holds".into()
+            }
         })
     }
 }

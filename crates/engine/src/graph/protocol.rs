@@ -160,7 +160,7 @@ pub struct Question {
     pub fields: Vec<AnswerField>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AnswerField {
     pub name: String,

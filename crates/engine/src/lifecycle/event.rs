@@ -8,7 +8,7 @@ use serde_json::{Map, Value, value::RawValue};
 use super::{Attempt, End, Status};
 use crate::Reason;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
     /// Counts from 1 through the root's journal, so one run's own events may skip numbers.
     pub seq: u64,
@@ -18,7 +18,7 @@ pub struct Event {
     pub kind: EventKind,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", content = "data", rename_all = "snake_case")]
 pub enum EventKind {
     RunQueued {
@@ -77,7 +77,7 @@ impl From<&End> for EventKind {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EndedOperation {
     pub node: String,
     pub kind: String,
@@ -104,7 +104,7 @@ pub enum OperationStatus {
     Cancelled,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Log {
     pub node: String,
     pub stream: Stream,

@@ -60,7 +60,6 @@ pub struct PauseView {
     /// Names this very question, so that an answer cannot land on a later one.
     pub question: Option<String>,
     pub input: Value,
-    #[schemars(with = "Vec<Value>")]
     pub fields: Vec<AnswerField>,
 }
 
