@@ -93,7 +93,8 @@ impl Embedded {
         let (models, addresses) = (target.models.clone(), target.addresses.clone());
         let tenant = target.tenant.clone().unwrap_or_default();
         Ok(Self {
-            router, tenant,
+            router,
+            tenant,
             token,
             publisher,
             ledger,
