@@ -86,7 +86,7 @@ pub struct Conversation {
     pub context_tokens: u64,
 }
 
-fn unreadable(why: impl std::fmt::Display) -> Halt {
+pub fn unreadable(why: impl std::fmt::Display) -> Halt {
     Halt::failed(Cause::Other, "RECORD_UNREADABLE", format!("cannot read the conversation: {why}"))
 }
 

@@ -6,6 +6,7 @@
 mod account;
 mod capture;
 mod claw;
+mod cli;
 mod conversation;
 mod host;
 mod prices;
@@ -13,7 +14,7 @@ mod provider;
 mod settings;
 mod tools;
 
-use botferry_engine::graph::{Backend, Cause, ModelCall, ModelEnd};
+use botferry_engine::graph::{Backend, ModelCall, ModelEnd};
 
 pub use account::{Account, Owner};
 pub use capture::{CAPTURE_BYTES_MAX, Captured, capture};
@@ -25,10 +26,7 @@ impl Agents {
     pub async fn run(&self, call: &ModelCall, host: &dyn Host) -> Result<ModelEnd, Halt> {
         match call.route.backend {
             Backend::Claw => claw::run(self, call, host).await,
-            other => {
-                let message = format!("this build has no backend `{other}`");
-                Err(Halt::failed(Cause::Unavailable, "MODEL_UNKNOWN", message))
-            }
+            Backend::ClaudeCode | Backend::Codex => cli::run(self, call, host).await,
         }
     }
 }

@@ -23,7 +23,7 @@ use crate::{
 /// The language's default for `tool_max_steps`.
 const ROUNDS_DEFAULT: u64 = 5;
 /// Of a call or a result in the log. The conversation has all of it.
-const LOGGED_BYTES_MAX: usize = 8 << 10;
+pub const LOGGED_BYTES_MAX: usize = 8 << 10;
 /// Of a step's own record.
 const RECORDED_BYTES_MAX: usize = 256;
 

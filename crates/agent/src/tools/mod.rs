@@ -19,7 +19,7 @@ use self::{
     action::Action,
     builtin::{BUILTINS, Builtin},
     mcp::Connection,
-    permission::{Rules, Verdict, is_granted, is_named_by},
+    permission::{Rules, Verdict, is_granted, is_named_by, reaches_server},
 };
 pub use self::{files::read_images, web::read_body};
 use crate::{Agents, Halt, Host, capture, conversation::Call};
@@ -103,7 +103,7 @@ fn unknown_tool(message: String) -> Halt {
 }
 
 /// The name of a skill, from the path of its main file.
-fn skill_name(path: &str) -> Option<&str> {
+pub fn skill_name(path: &str) -> Option<&str> {
     let name = path.strip_suffix("/SKILL.md").or(path.strip_suffix(".md"))?;
     (!name.contains('/')).then_some(name)
 }
@@ -153,7 +153,7 @@ impl<'a> Toolbox<'a> {
         let mut unmatched = listed.to_vec();
         for server in &self.call.access.mcp_servers {
             let prefix = format!("mcp.{}.", server.name);
-            if !listed.iter().any(|name| name.starts_with(&prefix) || is_named_by(name, &prefix)) {
+            if !listed.iter().any(|name| reaches_server(name, &server.name)) {
                 continue;
             }
             let connection = Connection::open(server, &self.agents.egress, self.host).await?;

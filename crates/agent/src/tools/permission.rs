@@ -23,6 +23,12 @@ pub fn is_named_by(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |prefix| name.starts_with(prefix))
 }
 
+/// Whether an item of `tools` names any tool of this MCP server.
+pub fn reaches_server(pattern: &str, server: &str) -> bool {
+    let prefix = format!("mcp.{server}.");
+    pattern.starts_with(&prefix) || is_named_by(pattern, &prefix)
+}
+
 /// Whether `tools`, `tool_policy` and `readonly` leave an agent this tool. No list bars none.
 pub fn is_granted(access: &Access, tool: &str) -> bool {
     let builtin = Builtin::named(tool);
@@ -91,15 +97,19 @@ impl Rules<'_> {
         }
     }
 
+    /// The paths that may not be read without more ado.
+    pub fn hidden_patterns(&self) -> impl Iterator<Item = &str> {
+        let rules = self.permission.deny.iter().chain(&self.permission.ask).map(|rule| split(rule));
+        rules.filter_map(|(name, pattern)| {
+            (Builtin::named(name) == Some(Builtin::ReadFile) && pattern != "*").then_some(pattern)
+        })
+    }
+
     /// A search leaves out the files that could not be read one by one.
     pub fn remove_hidden(&self, paths: &mut Vec<String>) {
-        for (name, pattern) in
-            self.permission.deny.iter().chain(&self.permission.ask).map(|rule| split(rule))
-        {
-            if Builtin::named(name) == Some(Builtin::ReadFile) && pattern != "*" {
-                let fits = self.path_test(pattern);
-                paths.retain(|path| !fits(path));
-            }
+        for pattern in self.hidden_patterns() {
+            let fits = self.path_test(pattern);
+            paths.retain(|path| !fits(path));
         }
     }
 
