@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use botferry_engine::{
-    graph::{Inputs, Machine, Setting, check_answer},
+    graph::{Inputs, Machine, Setting, check_answer, cost_cap_warning},
     lifecycle::{
         Admission, Answer, Code, Command, Idempotency, Invocation, Launch, Refusal, Relation,
         Request, Resumption, Run, Status,
@@ -268,6 +268,7 @@ impl Publisher {
         launch.without.dedup();
         launch.named &= !amendment.own_source;
         launch.waived |= check_waivers(&prepared.plan, &launch.without)?;
+        launch.warnings = cost_cap_warning(&prepared.plan, &inputs).into_iter().collect();
         launch.inputs = self.bind(&run.tenant, &prepared.plan, inputs).await?;
         if prepared.code.plan != run.code.plan {
             self.check_checkpoint_fits(run, &prepared, &launch).await?;
@@ -291,6 +292,7 @@ impl Publisher {
         let checkpoint = self.ledger.open_checkpoint(run).await?;
         let setting = Setting {
             run_id: run.run_id.clone(),
+            session_owner: run.session_owner().clone(),
             inputs: self.ledger.read(&run.tenant, &launch.inputs).await?,
             environment: Default::default(),
             collection_dir: String::new(),

@@ -1,7 +1,7 @@
 //! Admission: the one path by which a run comes to exist.
 
 use botferry_engine::{
-    graph::{Inputs, bind_inputs},
+    graph::{Inputs, Rehearsal, bind_inputs, cost_cap_warning},
     lifecycle::{Admission, Idempotency, Invocation, Launch, Run, Spill, Stored},
 };
 use botferry_lang::{Effect, Plan};
@@ -114,12 +114,20 @@ impl Publisher {
 
         let named = matches!(origin, Origin::Named(_));
         let prepared = self.shelf.prepare(&caller.tenant, origin).await?;
-        let inputs = Inputs { vars: request.vars, preset: request.preset, budget: request.budget };
+        let rehearsal = request.rehearsal.map(Rehearsal::read).transpose()?;
+        let inputs = Inputs {
+            vars: request.vars,
+            preset: request.preset,
+            budget: request.budget,
+            rehearsal,
+        };
         let launch = Launch {
             bot: prepared.bot.clone(),
             named,
             pool: request.pool.unwrap_or_default(),
             waived: check_waivers(&prepared.plan, &request.without)?,
+            rehearsal: inputs.rehearsal.is_some(),
+            warnings: cost_cap_warning(&prepared.plan, &inputs).into_iter().collect(),
             inputs: self.bind(&caller.tenant, &prepared.plan, inputs).await?,
             labels: request.labels,
             timeout,
@@ -154,7 +162,7 @@ impl Publisher {
         inputs: Inputs,
     ) -> Result<Stored, ApiError> {
         let mut spill = Spill::default();
-        let stored = spill.store(&bind_inputs(plan, inputs.vars, inputs.preset, inputs.budget)?);
+        let stored = spill.store(&bind_inputs(plan, inputs)?);
         self.ledger.store_spill(tenant, &spill).await?;
         Ok(stored)
     }

@@ -50,6 +50,9 @@ pub struct LaunchRequest {
     pub rebuildable: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<RetryRequest>,
+    /// Scripted answers by node. With it, the run is a rehearsal and calls no model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<Value>,
     /// In place of the `Idempotency-Key` header.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,

@@ -207,6 +207,7 @@ async fn restore(
     let entries = patiently(|| ledger.entries(&run.tenant, &checkpoint)).await?;
     let setting = Setting {
         run_id: run.run_id.clone(),
+        session_owner: run.session_owner().clone(),
         inputs,
         environment,
         collection_dir: site.collection(),

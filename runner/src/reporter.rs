@@ -168,7 +168,7 @@ impl Reporter {
         let unsealed = happenings.split_off(std::mem::take(&mut self.sealed));
         let mut has_gap = false;
         happenings.extend(unsealed.into_iter().filter(|(_, happening)| match happening {
-            Happening::Log(..) | Happening::Notice(_) => true,
+            Happening::Log(..) | Happening::Notice(_) | Happening::Used(..) => true,
             Happening::OperationStarted(_) => !has_gap,
             _ => {
                 has_gap = true;

@@ -199,6 +199,9 @@ pub struct Launch {
     /// Keep a directory such as node_modules out of checkpoints
     #[arg(long, value_name = "DIRECTORY")]
     pub rebuildable: Vec<String>,
+    /// Call no model, and take answers from this YAML or JSON script
+    #[arg(long, value_name = "PATH")]
+    pub rehearse: Option<PathBuf>,
     /// A repeat with the same key gives the same run
     #[arg(long, value_name = "KEY")]
     pub idempotency_key: Option<String>,
@@ -265,6 +268,12 @@ pub enum Runs {
     Logs(Followed),
     /// Print a run's journal
     Events(Followed),
+    /// List the conversations of a run's agents
+    Sessions {
+        run: RunId,
+        #[command(flatten)]
+        page: crate::listing::Page,
+    },
     /// List the files that a run left, or fetch one
     Files {
         run: RunId,

@@ -26,12 +26,12 @@ const ELSEWHERE: ConstantBuilder =
     ConstantBuilder::new().with_delay(std::time::Duration::from_millis(250)).with_max_times(12);
 
 pub async fn run(client: &Client, output: &Output, launch: Launch) -> Result<Exit, ApiError> {
-    let run = submit(client, launch).await?;
+    let run = submit(client, output, launch).await?;
     follow(client, output, run, OnInterrupt::Cancel).await
 }
 
 pub async fn launch(client: &Client, output: &Output, launch: Launch) -> Result<Exit, ApiError> {
-    Ok(detach(client, output, &submit(client, launch).await?))
+    Ok(detach(client, output, &submit(client, output, launch).await?))
 }
 
 /// Reports a run that this command does not wait for.
@@ -83,7 +83,19 @@ impl Vars {
     }
 }
 
-async fn submit(client: &Client, launch: Launch) -> Result<RunSummary, ApiError> {
+fn read_script(path: &Path) -> Result<Value, ApiError> {
+    let text = std::fs::read_to_string(path).map_err(|error| local(path.display(), error))?;
+    // So that `no` and `on` stay text.
+    let options = serde_saphyr::options! { strict_booleans: true };
+    let script = serde_saphyr::from_str_with_options(&text, options).map_err(|error| {
+        let message = format!("{}: {}", path.display(), error.without_snippet());
+        ApiError::new("invalid_rehearsal", message)
+    })?;
+    // The API would take null for no rehearsal, and call real models.
+    Ok(if script == Value::Null { Map::new().into() } else { script })
+}
+
+async fn submit(client: &Client, output: &Output, launch: Launch) -> Result<RunSummary, ApiError> {
     let name = name_in(&launch.bot);
     let frozen = name.is_none().then(|| freeze(&launch.bot)).transpose()?;
     let request = LaunchRequest {
@@ -99,9 +111,14 @@ async fn submit(client: &Client, launch: Launch) -> Result<RunSummary, ApiError>
         without: launch.allowances.without,
         rebuildable: launch.rebuildable,
         retry: launch.retries.map(|retries| RetryRequest { retries, backoff: launch.backoff }),
+        rehearsal: launch.rehearse.as_deref().map(read_script).transpose()?,
         idempotency_key: launch.idempotency_key,
     };
-    post(client, &["runs"], &request, frozen.as_ref()).await.map_err(|mut error| {
+    let posted = post::<RunSummary>(client, &["runs"], &request, frozen.as_ref()).await;
+    for warning in posted.iter().flat_map(|run| &run.warnings) {
+        output.note(&format!("warning: {warning}"));
+    }
+    posted.map_err(|mut error| {
         if name.is_some() && matches!(&*error.error_code, "bot_not_found" | "invalid_bot_name") {
             error.error.push_str(", and there is no such path here");
         }

@@ -6,6 +6,7 @@ use botferry_engine::lifecycle::{
     Event, EventKind, OperationStatus, OperationView, PauseView, Quality, RunSummary, Status,
     Stream,
 };
+use botferry_engine::{Metered, Tally};
 use botferry_publisher::ApiError;
 use botferry_types::RunId;
 use serde::Deserialize as _;
@@ -13,6 +14,8 @@ use serde_json::Value;
 
 /// `--json` has the whole of a longer output.
 const OUTPUT_CHARS_SHOWN: usize = 2000;
+/// `runs logs` has the whole of an agent's tool call.
+const TOOL_CALL_CHARS_SHOWN: usize = 100;
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -41,6 +44,26 @@ fn took(duration: Duration) -> String {
     }
 }
 
+fn usage(usage: &Tally) -> String {
+    let cost = match (usage.cost_usd(), usage.known_cost_usd()) {
+        (Some(cost), _) => format!("${cost:.4}"),
+        (None, 0.0) => "cost unknown".into(),
+        (None, known) => format!("over ${known:.4}"),
+    };
+    format!("{} tokens, {cost}", usage.tokens())
+}
+
+fn metered(used: &Metered) -> String {
+    let model = match (&used.requested_model, &used.served_model) {
+        (Some(asked), Some(served)) if !asked.ends_with(served) => {
+            format!(", {served} for {asked}")
+        }
+        (Some(model), _) | (_, Some(model)) => format!(", {model}"),
+        (None, None) => String::new(),
+    };
+    usage(&used.usage) + &model
+}
+
 fn indented(text: &str, indent: &str) -> String {
     text.lines().map(|line| format!("{indent}{line}\n")).collect()
 }
@@ -58,12 +81,21 @@ impl Progress {
     pub fn line(&mut self, event: Event) -> Option<String> {
         let depth = self.depths.get(&event.run_id).copied().unwrap_or(1);
         let line = match event.kind {
-            EventKind::OperationStarted { node, kind, .. } if kind == "tool" => format!("· {node}"),
+            EventKind::OperationStarted { node, kind, .. }
+                if matches!(&*kind, "tool" | "agent" | "judge") =>
+            {
+                format!("· {node}")
+            }
+            EventKind::OperationEnded(step) if matches!(&*step.kind, "turn" | "tool_call") => {
+                return None;
+            }
             EventKind::OperationEnded(operation) => {
                 let mark =
                     if operation.status == OperationStatus::Completed { '✓' } else { '✗' };
+                let used =
+                    operation.used.map(|used| format!(", {}", metered(&used))).unwrap_or_default();
                 format!(
-                    "{mark} {} ({})",
+                    "{mark} {} ({}{used})",
                     operation.node,
                     took(event.at.since(operation.started_at))
                 )
@@ -73,6 +105,10 @@ impl Progress {
                 format!("↳ {bot}")
             }
             EventKind::Log(log) if log.stream == Stream::Stderr => indented(&log.text, "  "),
+            EventKind::Log(log) if log.stream == Stream::ToolCall => {
+                let shown = |call| format!("  → {call:.TOOL_CALL_CHARS_SHOWN$}\n");
+                log.text.lines().map(shown).collect()
+            }
             EventKind::RunQueued { note: Some(note) } => format!("queued: {note}"),
             EventKind::Notice(notice) => format!("note: {}", notice.message),
             _ => return None,
@@ -88,6 +124,12 @@ fn status(run: &RunSummary) -> String {
     }
     if run.quality == Some(Quality::Degraded) {
         line += ", degraded";
+    }
+    if run.rehearsal {
+        line += ", as a rehearsal";
+    }
+    if !run.usage.is_empty() {
+        line += &format!(", {}", usage(&run.usage));
     }
     match &run.reason {
         Some(reason) => format!("{line}: {} ({})\n", reason.message.trim_end(), reason.code),
@@ -118,8 +160,13 @@ fn outputs(detail: &Value) -> Vec<String> {
     let mut outputs: Vec<_> = detail["outputs"].as_object().into_iter().flatten().collect();
     outputs.sort_by_key(|(node, _)| order.get(node.as_str()).copied());
     let show = |(node, output): (&String, &Value)| {
+        // The operations already show what the engine adds to a model's answer.
+        let mut output = output.clone();
+        if let Some(fields) = output.as_object_mut().filter(|it| it.contains_key("_backend")) {
+            fields.retain(|key, _| !key.starts_with('_'));
+        }
         let is_plain = output.as_object().is_some_and(|fields| fields.len() == 1);
-        let whole = output["result"].as_str().filter(|_| is_plain);
+        let whole = output["result"].as_str().or(output["text"].as_str()).filter(|_| is_plain);
         let whole = whole.map_or_else(|| output.to_string(), String::from);
         let mut shown: String = whole.chars().take(OUTPUT_CHARS_SHOWN).collect();
         if shown.len() < whole.len() {
@@ -152,8 +199,10 @@ pub fn detail(run: &RunSummary, detail: &Value) -> String {
         shown += &format!("retry     {retry}\n");
     }
     for attempt in detail["attempts"].as_array().into_iter().flatten() {
+        let used = Tally::deserialize(&attempt["usage"]).map(|it| format!(", {}", usage(&it)));
+        let used = used.unwrap_or_default();
         shown += &format!(
-            "attempt   {} on {}\n",
+            "attempt   {} on {}{used}\n",
             text(&attempt["started_at"]),
             text(&attempt["runner"])
         );
@@ -162,8 +211,10 @@ pub fn detail(run: &RunSummary, detail: &Value) -> String {
     let operations = Vec::<OperationView>::deserialize(&detail["operations"]).unwrap_or_default();
     let operations = operations.iter().map(|operation| {
         let time = operation.ended_at.map(|ended| took(ended.since(operation.started_at)));
+        let used = operation.used.as_ref().map(|used| format!("  ({})", metered(used)));
+        let used = used.unwrap_or_default();
         format!(
-            "{:<10} {:>8}  {}\n",
+            "{:<10} {:>8}  {}{used}\n",
             name(operation.status),
             time.unwrap_or_default(),
             operation.node

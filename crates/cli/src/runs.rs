@@ -21,6 +21,7 @@ use crate::{
     client::{Client, unexpected},
     follow::{OnInterrupt, Pages, follow, tended},
     launch::{detach, freeze, post, texts},
+    listing::Listing,
     output::{Exit, Output, local},
     render,
 };
@@ -41,6 +42,14 @@ pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<
         Runs::Wait { run } => commands.wait(&run).await,
         Runs::Logs(run) => commands.journal(run, "logs", "all", render::log).await,
         Runs::Events(run) => commands.journal(run, "events", "own", render::event).await,
+        Runs::Sessions { run, page } => {
+            let columns =
+                &["ordinal", "role", "session_id", "node", "backend", "revision", "forked_from"];
+            let path = &["runs", run.as_str(), "sessions"];
+            Listing { path, filters: &[], items: "sessions", columns }
+                .print(client, output, page)
+                .await
+        }
         Runs::Files { run, path: None, .. } => commands.list_files(&run).await,
         Runs::Files { run, path: Some(path), output } => {
             commands.fetch_file(&run, &path, output).await

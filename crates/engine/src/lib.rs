@@ -9,4 +9,4 @@ mod reason;
 mod usage;
 
 pub use reason::Reason;
-pub use usage::Usage;
+pub use usage::{Metered, Tally, Usage};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use botferry_engine::{
-    graph::output_node,
+    graph::{Session, SessionView, is_session, output_node},
     lifecycle::{Child, Run, RunDetail, Status},
 };
 use botferry_types::{RunId, RunKey};
@@ -67,6 +67,20 @@ impl Ledger {
             operations,
             outputs: self.outputs(found).await?,
         })
+    }
+
+    /// The sessions that the run has used, by ordinal.
+    pub async fn sessions(&self, found: &Found) -> Result<Vec<SessionView>, LedgerError> {
+        let checkpoint = self.open_checkpoint(&found.root).await?;
+        let mut views = Vec::new();
+        for (_, stored) in
+            checkpoint.entries().filter(|(key, _)| is_session(key)).collect::<Vec<_>>()
+        {
+            let session: Session = self.read(&found.root.tenant, stored).await?;
+            views.extend(session.view(found.run_id()));
+        }
+        views.sort_by_key(|view| view.ordinal);
+        Ok(views)
     }
 
     async fn outputs(&self, found: &Found) -> Result<BTreeMap<String, Box<RawValue>>, LedgerError> {

@@ -12,6 +12,7 @@ pub mod openapi;
 pub mod paging;
 mod runs;
 mod schemas;
+mod sessions;
 mod table;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ fn routes() -> Routes {
     launches::routes(&mut routes);
     runs::routes(&mut routes);
     journal::routes(&mut routes);
+    sessions::routes(&mut routes);
     files::routes(&mut routes);
     crate::bots::routes(&mut routes);
     crate::schedules::routes(&mut routes);

@@ -10,6 +10,7 @@ use super::{
     expr,
     failure::{Fault, LOOP_EXHAUSTED, NO_OUTGOING_EDGE},
     mentions::DURATION_KEY,
+    model::ACCOUNT_KEYS,
     scene::Scene,
     store::{Kind, Scope},
     strand::{Phase, Place},
@@ -18,6 +19,10 @@ use super::{
 
 /// An `unbounded` loop stops after this many crossings with the same output.
 const STALLS_MAX: u64 = 3;
+
+/// Where the output of an `llm` router names its target, or with `multi` its targets.
+pub(super) const ROUTE_KEY: &str = "selected_route";
+pub(super) const ROUTES_KEY: &str = "selected_routes";
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -33,6 +38,7 @@ impl Machine {
     pub(super) fn leave(&mut self, id: &Scope) -> Result<(), Fault> {
         let edge = match self.node_of(id).1.kind {
             NodeKind::Router(Router::RoundRobin) => self.take_turn(id),
+            NodeKind::Router(Router::Llm { .. }) => self.follow_choice(id),
             _ => self.select(id),
         };
         if edge.as_ref().is_err_and(|fault| fault.code == NO_OUTGOING_EDGE) {
@@ -67,6 +73,15 @@ impl Machine {
         self.first_live(id, open)?.ok_or_else(|| {
             let doubt = doubts.first().map(|doubt| format!(" ({doubt})")).unwrap_or_default();
             Fault::new(NO_OUTGOING_EDGE, format!("no edge from it matches{doubt}"))
+        })
+    }
+
+    fn follow_choice(&self, id: &Scope) -> Result<EdgeId, Fault> {
+        let (workflow, node) = self.node_of(id);
+        let choice = self.scene(id).input(&[ROUTE_KEY.into()]);
+        let is_chosen = |edge: &EdgeId| *choice == workflow[workflow[*edge].to].name;
+        self.first_live(id, node.outgoing.iter().copied().filter(is_chosen))?.ok_or_else(|| {
+            Fault::new(NO_OUTGOING_EDGE, format!("no edge leads to {}", value::shown(&choice)))
         })
     }
 
@@ -121,7 +136,8 @@ impl Machine {
         let (workflow, node) = self.node_of(id);
         let fields = |kind, name| {
             let held = self.store.nearest(&self.strands[id].scopes, kind, name)?;
-            Some(held.value.as_object()?.iter().filter(|(key, _)| *key != DURATION_KEY))
+            let is_own = |key: &str| key != DURATION_KEY && !ACCOUNT_KEYS.contains(&key);
+            Some(held.value.as_object()?.iter().filter(move |(key, _)| is_own(key)))
         };
         let outputs =
             fields(Kind::Output, &node.name).zip(fields(Kind::Latest, &workflow[each].name));

@@ -5,13 +5,16 @@
 
 use std::collections::BTreeMap;
 
-use botferry_lang::plan::{EdgeId, FanOut, FanOutEach, Node, NodeId, NodeKind, Router, Workflow};
+use botferry_lang::plan::{
+    Branch, EdgeId, FanOut, FanOutEach, Node, NodeId, NodeKind, Router, Workflow, texts,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     Machine,
     checkpoint::{EdgeName, mismatch},
+    edges::ROUTES_KEY,
     failure::{Fault, INVALID_COLLECTION, NESTING_TOO_DEEP, WORKSPACE_SAFETY},
     scene::{Input, Mapped},
     schedule::Schedule,
@@ -70,6 +73,7 @@ impl Machine {
         id: &Scope,
         router: &Router,
         input: &Mapped,
+        output: Value,
     ) -> Result<(), Fault> {
         let (workflow, node) = self.node_of(id);
         let scene = self.scene(id).with(Input::Mapped(input));
@@ -86,15 +90,22 @@ impl Machine {
                 items
             }
             _ => {
-                check_writers(workflow, router.fan_out())?;
-                let names = node.outgoing.iter().map(|edge| EdgeName::of(workflow, *edge));
+                let is_taken = |branch: &&Branch| {
+                    let target = &workflow[workflow[branch.edge].to].name;
+                    !matches!(router, Router::Llm { .. })
+                        || texts(&output[ROUTES_KEY]).any(|chosen| chosen == target)
+                };
+                let all = router.fan_out().into_iter().flat_map(|fan_out| &fan_out.branches);
+                let taken: Vec<_> = all.filter(is_taken).collect();
+                check_writers(workflow, &taken)?;
+                let names = taken.iter().map(|branch| EdgeName::of(workflow, branch.edge));
                 names.map(|name| serde_json::json!(name)).collect()
             }
         };
         let (kind, schedule) = (listing(node), schedule(node, &branches)?);
         let branches = Held::new(branches.into())?;
         self.store.check_room(&branches)?;
-        self.keep_output(id, scene.input(&[]).into_owned())?;
+        self.keep_output(id, output)?;
         self.store.put(&id.gathered(), kind, "", branches);
         let strand = self.edit(id);
         (strand.phase, strand.schedule) = (Phase::Fanning, Some(schedule));
@@ -203,9 +214,8 @@ fn check_items(each: &FanOutEach, items: &[Value], at_once: Option<u64>) -> Resu
     Ok(())
 }
 
-fn check_writers(workflow: &Workflow, fan_out: Option<&FanOut>) -> Result<(), Fault> {
-    let branches = fan_out.iter().flat_map(|fan_out| &fan_out.branches);
-    let mut writers = branches.filter(|branch| branch.mutates);
+fn check_writers(workflow: &Workflow, branches: &[&Branch]) -> Result<(), Fault> {
+    let mut writers = branches.iter().filter(|branch| branch.mutates);
     let mut next = || writers.next().map(|branch| &workflow[workflow[branch.edge].to].name);
     match next().zip(next()) {
         Some((one, other)) => Err(Fault::new(

@@ -1,13 +1,12 @@
 //! Human nodes: the questions that a run asks, and the answers that it takes.
 
-use botferry_lang::plan::{Human, Interaction, NodeKind};
+use botferry_lang::plan::{Human, NodeKind};
 use serde_json::{Map, Value};
 
 use super::{
     AnswerField, Machine, Question,
     failure::{Fault, VALUE_TOO_LARGE},
     inputs::convert_answer,
-    node::needs_model,
     scene::{Input, Mapped},
     store::{Held, Kind, Scope},
     value,
@@ -25,9 +24,9 @@ impl Machine {
     ///
     /// [`check_answer`]: super::check_answer
     pub fn answer(&mut self, key: &str, values: Map<String, Value>) {
-        let asks = |id: &&Scope| {
-            matches!(self.node_of(id).1.kind, NodeKind::Human(_))
-                && key.ends_with(&self.position(id))
+        let asks = |id: &&Scope| match self.node_of(id).1.kind {
+            NodeKind::Human(_) => key.ends_with(&self.position(id)),
+            _ => self.question_suffix(id).is_some_and(|suffix| key.ends_with(&suffix)),
         };
         let Some(id) = self.strands.keys().find(asks).cloned() else { return };
         let Ok(answer) = Held::new(values.into()) else { return };
@@ -38,9 +37,6 @@ impl Machine {
     }
 
     pub(super) fn ask(&mut self, id: &Scope, human: &Human, input: &Mapped) -> Result<(), Fault> {
-        if human.interaction == Interaction::Llm {
-            return Err(needs_model());
-        }
         let operation = self.announce(id);
         let schema = self.node_of(id).0.output_schema(self.strands[id].place.node);
         let fields = schema.iter().flat_map(|schema| &schema.fields).map(|field| AnswerField {

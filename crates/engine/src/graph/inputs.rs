@@ -33,6 +33,8 @@ pub enum InputError {
     /// Every field that is mistyped or missing, and the names of the latter.
     #[error("{}", problems.join("; "))]
     InvalidAnswers { problems: Vec<String>, missing: Vec<String> },
+    #[error("the rehearsal's script {problem}")]
+    InvalidRehearsal { problem: String },
     #[error("the {what} are {excess}")]
     TooLarge { what: &'static str, excess: value::Excess },
 }
@@ -48,6 +50,7 @@ impl Coded for InputError {
             Self::NoAnswer { .. } | Self::UnknownAnswer { .. } | Self::InvalidAnswers { .. } => {
                 "invalid_answer"
             }
+            Self::InvalidRehearsal { .. } => "invalid_rehearsal",
             Self::TooLarge { .. } => "value_too_large",
         }
     }
@@ -77,12 +80,9 @@ const BUDGET_KEYS: &str =
     "max_duration, max_iterations, max_parallel_branches, max_tokens, warn_tokens and max_cost_usd";
 
 /// Checks a launch's choices against the entry's workflow. Values may be text or typed JSON.
-pub fn bind_inputs(
-    plan: &Plan,
-    vars: Map<String, Value>,
-    preset: Option<String>,
-    mut budget: Map<String, Value>,
-) -> Result<Inputs, InputError> {
+pub fn bind_inputs(plan: &Plan, inputs: Inputs) -> Result<Inputs, InputError> {
+    let Inputs { vars, preset, mut budget, rehearsal } = inputs;
+    rehearsal.as_ref().map(|script| script.check(plan)).transpose()?;
     let workflow = plan.entry_workflow();
     preset.as_ref().map(|name| preset_named(workflow, name)).transpose()?;
     let mut attachments = plan.workflows.iter().flat_map(|workflow| &workflow.attachments);
@@ -92,7 +92,7 @@ pub fn bind_inputs(
     budget.sort_keys();
     override_budget(&mut Budget::default(), &budget)?;
     let converted = convert_vars(workflow, vars.clone())?;
-    Ok(Inputs { vars: for_storage(vars, converted), preset, budget })
+    Ok(Inputs { vars: for_storage(vars, converted), preset, budget, rehearsal })
 }
 
 /// Checks answers against the fields that a question lists. Without fields, any answer passes.

@@ -15,16 +15,17 @@ use botferry_lang::{
 };
 
 use super::{
-    Effect, Entries, Inputs, ModelEnd, ModelNews, Outcome, Setting, Standing, Ticket, ToolResult,
+    Effect, Entries, Inputs, Outcome, Rehearsal, Setting, Standing, Ticket, ToolResult,
     budget::{self, Usage},
     checkpoint::Names,
     failure::{DEADLOCK, Fault},
     mentions::Mentions,
+    model::Calls,
     run::Run,
     scene::{Input, Meter, Scene},
     store::{Kind, Scope, Store},
     strand::{Owner, Phase, Place, Strand},
-    tool::Tools,
+    tool::{Finish, Tools},
 };
 use crate::Reason;
 
@@ -44,6 +45,8 @@ pub struct Machine {
     /// The runs that execute in this attempt, by their main strand.
     pub(super) runs: BTreeMap<Scope, Run>,
     pub(super) tools: Tools,
+    pub(super) calls: Calls,
+    pub(super) rehearsal: Option<Rehearsal>,
     pub(super) alarms: BTreeSet<(Duration, Scope, Alarm)>,
     pub(super) effects: Vec<Effect>,
     /// Decided, and reported as soon as no tool runs.
@@ -72,11 +75,13 @@ pub(super) enum Alarm {
 
 impl Machine {
     /// Starts a run if the checkpoint is empty, and otherwise continues where it stopped.
-    pub fn new(plan: Arc<Plan>, setting: Setting, checkpoint: Entries) -> Result<Self, Reason> {
+    pub fn new(plan: Arc<Plan>, mut setting: Setting, checkpoint: Entries) -> Result<Self, Reason> {
         let fresh = checkpoint.is_empty();
         let mut machine = Self {
             plan,
+            rehearsal: setting.inputs.rehearsal.take(),
             setting,
+            calls: Calls::default(),
             store: Store::load(checkpoint)?,
             strands: BTreeMap::new(),
             unsaved: BTreeSet::new(),
@@ -107,6 +112,7 @@ impl Machine {
         let lead = *self.lead.get_or_insert(self.clock.saturating_sub(now));
         self.clock = self.clock.max(now.saturating_add(lead));
         self.store.written = 0;
+        self.take_news();
         let (mut steps, mut effort) = (0, 0);
         let standing = loop {
             effort += self.meter.effort.take();
@@ -142,14 +148,8 @@ impl Machine {
 
     /// Reports the end of a tool. The next advance takes every result, so one commit has them all.
     pub fn tool_ended(&mut self, ticket: Ticket, result: ToolResult) {
-        self.tools.ended(ticket, result);
-    }
-
-    /// Reports what a call of a model did.
-    pub fn model_news(&mut self, ticket: Ticket, news: ModelNews) {
-        if let ModelNews::Ended(ModelEnd::Failed { reason, .. }) = news {
-            self.tools.ended(ticket, ToolResult::Aborted(reason));
-        }
+        self.calls.ended(ticket);
+        self.tools.ended(ticket, Finish::Tool(result));
     }
 
     /// Does one piece of work, if there is any.

@@ -25,6 +25,7 @@ impl Mentions {
                 Cap::Fixed(_) | Cap::Unbounded(_) => {}
             }
         }
+        found.templates(workflow.presets.values().flat_map(|preset| &preset.focus));
         for edge in &workflow.edges {
             found.templates(edge.with.values());
             if let Some(Guard::Expr(expr)) = &edge.guard {

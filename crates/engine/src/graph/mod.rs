@@ -17,6 +17,7 @@ mod inputs;
 mod join;
 mod machine;
 mod mentions;
+mod model;
 mod node;
 mod program;
 mod protocol;
@@ -39,6 +40,9 @@ pub use fan_out::{FAN_OUT_DEPTH_MAX, FAN_OUT_ITEMS_MAX};
 pub use human::QUESTION_BYTES_MAX;
 pub use inputs::{InputError, bind_inputs, check_answer};
 pub use machine::Machine;
+pub use model::{
+    Rehearsal, Session, SessionAccess, SessionRole, SessionView, cost_cap_warning, is_session,
+};
 pub use protocol::*;
 pub use store::{STATE_BYTES_MAX, output_node};
 pub use subbot::SUBBOT_DEPTH_MAX;

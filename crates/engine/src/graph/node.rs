@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::{
     Effect, Ending, Machine, Operation, budget, expr,
     failure::{
-        Fault, INVALID_DURATION, NODE_UNSUPPORTED, SCHEMA_MISMATCH, TOOL_TIMEOUT, WAIT_TIMEOUT,
+        Fault, INVALID_DURATION, MODEL_TIMEOUT, SCHEMA_MISMATCH, TOOL_TIMEOUT, WAIT_TIMEOUT,
     },
     inputs::{constraint, misfit},
     machine::{Alarm, millis},
@@ -41,27 +41,34 @@ impl Machine {
         if strand.opened_at().is_some() {
             self.announce(id);
         }
-        if !self.lease(id) || matches!(node.kind, NodeKind::Tool(_)) && !self.tools.admit(id) {
+        let consults = self.consults(id);
+        let needs_room = consults || matches!(node.kind, NodeKind::Tool(_));
+        if !self.lease(id) || needs_room && !self.tools.admit(id) {
             return Ok(());
         }
         self.open(id, node)?;
         let input = self.input(id)?;
         let scene = self.scene(id).with(Input::Mapped(&input));
         match &node.kind {
+            NodeKind::Tool(_) | NodeKind::Human(_) if consults => self.consult(id, &input),
+            NodeKind::Agent(_) | NodeKind::Judge(_) | NodeKind::Router(Router::Llm { .. }) => {
+                self.consult(id, &input)
+            }
             NodeKind::Tool(tool) => self.start_tool(id, tool, &input),
             NodeKind::Compute(fields) => self.complete(id, compute(&scene, at, fields)?),
             NodeKind::Router(Router::Condition | Router::RoundRobin) => {
                 self.complete(id, scene.input(&[]).into_owned())
             }
             NodeKind::Router(router @ (Router::FanOutAll(_) | Router::FanOutEach(_))) => {
-                self.fan_out(id, router, &input)
+                self.fan_out(id, router, &input, scene.input(&[]).into_owned())
             }
             NodeKind::Human(human) => self.ask(id, human, &input),
             NodeKind::Subbot(subbot) => self.start_child(id, subbot, &input),
             NodeKind::Emit { event, with } => self.emit(id, event, Scene::mapped([(scene, with)])?),
             NodeKind::Wait { event, timeout } => self.wait(id, event, timeout),
             NodeKind::Fail(fail) => self.fail_by_name(id, fail, &input),
-            _ => Err(needs_model()),
+            // A question pauses its agent, so none is ever outstanding.
+            NodeKind::AwaitAnswers { .. } | NodeKind::Done => self.complete(id, Map::new().into()),
         }
     }
 
@@ -127,7 +134,7 @@ impl Machine {
     }
 
     /// Applies the `with` of the edges taken. Under a back-edge lie the forward edges that can apply.
-    fn input(&self, id: &Scope) -> Result<Mapped, Fault> {
+    pub(super) fn input(&self, id: &Scope) -> Result<Mapped, Fault> {
         let (strand, scene) = (&self.strands[id], self.scene(id));
         let (workflow, node) = self.node_of(id);
         let taken = strand.place.via.iter().map(|edge| &workflow[*edge]);
@@ -153,7 +160,7 @@ impl Machine {
     /// Ends the operation with this output, and moves on.
     pub(super) fn complete(&mut self, id: &Scope, output: Value) -> Result<(), Fault> {
         self.keep_output(id, output)?;
-        if budget::counts(self.node_of(id).1) {
+        if budget::spends(self.node_of(id).1) {
             self.run_of(id).budget.check_end(self.clock)?;
         }
         self.leave(id)
@@ -177,6 +184,7 @@ impl Machine {
         }
         self.close(id, Ending::Completed(output.value.clone()));
         self.store.put(id, Kind::Output, &node.name, output);
+        self.store.remove(id, Kind::Consultation, "");
         let strand = self.edit(id);
         strand.phase = Phase::Leaving;
         strand.step = strand.step.wrapping_add(1);
@@ -216,7 +224,8 @@ impl Machine {
             NodeKind::Wait { event, .. } => {
                 Fault::new(WAIT_TIMEOUT, format!("event {event:?} did not come within the timeout"))
             }
-            _ => Fault::new(TOOL_TIMEOUT, "it did not end within its timeout"),
+            NodeKind::Tool(_) => Fault::new(TOOL_TIMEOUT, "it did not end within its timeout"),
+            _ => Fault::new(MODEL_TIMEOUT, "it did not end within its timeout"),
         }
     }
 
@@ -243,10 +252,6 @@ impl Machine {
         self.run_mut(id).listeners.entry(event.into()).or_default().insert(id.clone());
         Ok(())
     }
-}
-
-pub(super) fn needs_model() -> Fault {
-    Fault::new(NODE_UNSUPPORTED, "it needs a model, which this version does not call")
 }
 
 /// Each field sees the same state. A value must fit its declared type, unless it is missing.

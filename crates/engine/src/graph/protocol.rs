@@ -8,8 +8,8 @@ use botferry_types::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::ModelCall;
-use crate::Reason;
+use super::{ModelCall, Rehearsal};
+use crate::{Metered, Reason};
 
 /// What a launch chose, checked against the plan. It holds no default, so a resume on edited
 /// source sees the new ones.
@@ -23,12 +23,16 @@ pub struct Inputs {
     /// Replaces caps of the root workflow's `budget` block.
     #[serde(skip_serializing_if = "Map::is_empty")]
     pub budget: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rehearsal: Option<Rehearsal>,
 }
 
 /// What an attempt gives the interpreter. None of it is in a checkpoint.
 #[derive(Clone, Debug)]
 pub struct Setting {
     pub run_id: RunId,
+    /// The first of the runs whose sessions this one may go on writing. It forks the others.
+    pub session_owner: RunId,
     pub inputs: Inputs,
     /// The tools' built environment, which is also what `${NAME}` sees.
     pub environment: BTreeMap<String, String>,
@@ -49,7 +53,7 @@ pub fn skills_dir(collection_dir: &str, bundle_dir: &str) -> String {
 pub struct Operation {
     pub run_id: RunId,
     pub node: String,
-    /// The node's keyword, such as `tool`.
+    /// The node's keyword, such as `tool`. An agent's step is a `turn` or a `tool_call`.
     pub kind: String,
     /// Follows from the run and the place in the graph, so it is the same after a recovery.
     pub key: String,
@@ -71,6 +75,9 @@ pub enum Effect {
         outcome: Outcome,
         outputs: Map<String, Value>,
     },
+    /// A model was used by a node's operation, and by its step if a second one is named.
+    Used(Vec<Operation>, Metered),
+    Notice(Reason),
     /// The driver first makes all earlier results durable.
     StartTool(ToolCall),
     /// The same for a call of a model.

@@ -12,7 +12,7 @@ use botferry_types::RunId;
 use serde_json::Value;
 
 use super::{
-    InputError, Inputs, Setting,
+    InputError, Inputs, Operation, Setting,
     budget::{Budget, Usage},
     expand::{Dialect, expand_text},
     failure::{Fault, INVALID_DURATION, INVALID_INPUT},
@@ -30,6 +30,7 @@ pub(super) struct Run {
     pub id: RunId,
     /// An object. A var without a value is not in it.
     pub vars: Value,
+    pub preset: Option<String>,
     /// What this run adds to the environment of its tools.
     pub variables: Vec<(String, String)>,
     pub budget: Budget,
@@ -70,6 +71,7 @@ impl Run {
         let mut run = Self {
             id,
             vars: Value::Null,
+            preset: inputs.preset.clone(),
             variables,
             budget: Budget { caps, duration_max: None, usage },
             mentions,
@@ -134,6 +136,14 @@ impl Run {
     ) -> Option<&'a str> {
         let own = self.variables.iter().find(|(own, _)| own == name).map(|(_, value)| value);
         own.or_else(|| environment.get(name)).map(String::as_str)
+    }
+
+    /// What an operation's processes find besides the built environment.
+    pub fn environment_of(&self, operation: &Operation) -> Vec<(String, String)> {
+        let mut environment = self.variables.clone();
+        environment.push(("BOTFERRY_NODE".into(), operation.node.clone()));
+        environment.push(("BOTFERRY_OPERATION_KEY".into(), operation.key.clone()));
+        environment
     }
 
     /// `None` if it comes to nothing or to zero.

@@ -16,6 +16,7 @@ use serde_json::{Map, Value};
 
 use super::{
     edges::LoopState,
+    expand::{Dialect, expand_text},
     expr,
     failure::{Fault, INVALID_COLLECTION, INVALID_LOOP_CAP},
     run::Run,
@@ -100,6 +101,13 @@ impl<'a> Scene<'a> {
 
     pub fn variable(&self, name: &str) -> Option<&'a str> {
         self.run.variable(self.environment, name)
+    }
+
+    /// A setting with its variables expanded. None if it comes to nothing.
+    pub fn setting(&self, text: &str) -> Result<Option<String>, Fault> {
+        let text =
+            expand_text(text, Dialect::Setting, |name| self.run.variable(self.environment, name))?;
+        Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
     }
 
     pub fn look_up(&self, reference: &Reference) -> Found<'a> {
@@ -273,8 +281,8 @@ impl<'a> Scene<'a> {
             ("id", self.run.id.as_str().into()),
             ("elapsed_seconds", seconds(budget.spent(self.clock).time)),
             ("iterations", self.iterations.into()),
-            ("cost_usd", 0.into()),
-            ("tokens", 0.into()),
+            ("cost_usd", budget.usage.models.known_cost_usd().into()),
+            ("tokens", budget.usage.models.tokens().into()),
             ("max_duration_seconds", seconds(budget.duration_max.unwrap_or_default())),
             ("max_iterations", budget.caps.max_iterations.unwrap_or(0).into()),
             ("max_cost_usd", budget.caps.max_cost_usd.unwrap_or(0.0).into()),

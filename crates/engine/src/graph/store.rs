@@ -127,6 +127,16 @@ kinds! {
     Draft "draft",
     /// An answer that its human node has not yet taken.
     Answer "answer",
+    /// What a node that consults a model has come to.
+    Consultation "model",
+    /// A conversation, and the runs that use it.
+    Session "session",
+    /// How many sessions a run has taken up.
+    Linked "linked",
+    /// The session that a node with `session: persist` goes on with.
+    Slot "slot",
+    /// How many of a node's scripted answers a rehearsal has given.
+    Cue "cue",
     /// The elements of a `fan_out_each`.
     Items "items",
     /// The edges of a `fan_out_all`.
@@ -152,6 +162,10 @@ kinds! {
 pub fn output_node(entry_key: &str, root: &RunId, run_id: &RunId) -> Option<String> {
     let (scope, kind, node) = parse_key(entry_key)?;
     (kind == Kind::Output && Scope(scope.into()).run_id(root) == *run_id).then(|| node.into())
+}
+
+pub(super) fn kind_of(entry_key: &str) -> Option<Kind> {
+    parse_key(entry_key).map(|(_, kind, _)| kind)
 }
 
 fn key(scope: &Scope, kind: Kind, name: &str) -> String {
@@ -276,6 +290,14 @@ impl Store {
     pub fn note(&mut self, scope: &Scope, kind: Kind, name: &str, record: impl Serialize) {
         let value = serde_json::to_value(record).expect("records have string keys");
         self.put(scope, kind, name, Held { value: Arc::new(value), bytes: 0 });
+    }
+
+    /// As [`Self::note`], but a record that is the same as before is no change to save.
+    pub fn update(&mut self, scope: &Scope, kind: Kind, name: &str, record: impl Serialize) {
+        let value = serde_json::to_value(record).expect("records have string keys");
+        if self.get(scope, kind, name) != Some(&value) {
+            self.note(scope, kind, name, value);
+        }
     }
 
     pub fn remove(&mut self, scope: &Scope, kind: Kind, name: &str) -> Option<Held> {

@@ -37,6 +37,8 @@ pub(super) enum Stage {
     First,
     Command,
     Verify,
+    /// A model is asked for a remedy.
+    Recover,
 }
 
 /// Who waits for a strand to end.

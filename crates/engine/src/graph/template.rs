@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use botferry_lang::plan::{Mapping, Part, Template};
+use botferry_lang::plan::{Mapping, Part, Reference, Root, Template};
 use serde_json::{Map, Value};
 
 use super::{
@@ -21,12 +21,17 @@ impl<'a> Scene<'a> {
     }
 
     pub fn text_of(&self, template: &Template) -> Result<String, Fault> {
-        self.render(template, value::printed)
+        self.render(template, value::printed, false)
+    }
+
+    /// Text for a model, in which a missing input, output or artifact leaves its braces.
+    pub fn prompt(&self, template: &Template) -> Result<String, Fault> {
+        self.render(template, value::printed, true)
     }
 
     /// Text for a person to read.
     pub fn instructions(&self, template: &Template) -> Result<String, Fault> {
-        self.render(template, readable)
+        self.render(template, readable, false)
     }
 
     /// Evaluates `with` blocks in order. Later keys win.
@@ -55,17 +60,36 @@ impl<'a> Scene<'a> {
         &self,
         template: &Template,
         print: fn(&Value) -> Cow<'_, str>,
+        keeps_braces: bool,
     ) -> Result<String, Fault> {
         let mut text = String::new();
         for part in &template.parts {
             let before = text.len();
             match part {
                 Part::Text(literal) => text.push_str(literal),
-                Part::Slot(slot) => text.push_str(&print(&*self.look_up(&slot.reference)?)),
+                Part::Slot(slot) => match &*self.look_up(&slot.reference)? {
+                    Value::Null if keeps_braces && self.lacks(&slot.reference)? => {
+                        text.push_str(&slot.written);
+                    }
+                    found => text.push_str(&print(found)),
+                },
             }
             self.spend(value::within_limit(text.len())? - before)?;
         }
         Ok(text)
+    }
+
+    /// Whether a reference that gives null names nothing at all.
+    fn lacks(&self, Reference { root, path }: &Reference) -> Result<bool, Fault> {
+        if !matches!(root, Root::Input | Root::Output(_) | Root::Outputs | Root::Artifacts) {
+            return Ok(false);
+        }
+        let Some((name, above)) = path.split_last() else { return Ok(true) };
+        let above = self.look_up(&Reference { root: *root, path: above.into() })?;
+        if let Cow::Owned(copy) = &above {
+            self.spend(value::measure(copy)?)?;
+        }
+        Ok(above.get(name).is_none())
     }
 }
 

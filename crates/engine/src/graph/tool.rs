@@ -8,9 +8,8 @@ use botferry_lang::plan::{Action, NodeKind, Policy, Tool};
 use serde_json::Value;
 
 use super::{
-    Effect, Machine, Ticket, ToolCall, ToolResult,
-    failure::{Fault, POSTCONDITION_FAILED, TOOL_FAILED},
-    node::needs_model,
+    Effect, Interpreter, Machine, ModelEnd, Program, Ticket, ToolCall, ToolResult,
+    failure::{Fault, NODE_UNSUPPORTED, POSTCONDITION_FAILED, TOOL_FAILED},
     program::program,
     scene::{Input, Mapped},
     store::{Held, Kind, Scope},
@@ -23,13 +22,20 @@ pub const TOOLS_IN_FLIGHT_MAX: usize = 64;
 /// How much of a failed tool's stderr its reason quotes. The end usually names the cause.
 const STDERR_BYTES_MAX: usize = 2048;
 
+/// How a process or a call of a model ended.
+pub(super) enum Finish {
+    Tool(ToolResult),
+    Model(ModelEnd),
+}
+
+/// A call of a model takes its place here like a process.
 #[derive(Default)]
 pub(super) struct Tools {
     issued: u64,
     /// Each process and its strand; none once it was told to stop.
     running: BTreeMap<Ticket, Option<Scope>>,
     stopping: usize,
-    results: VecDeque<(Scope, ToolResult)>,
+    results: VecDeque<(Scope, Finish)>,
     /// Strands that wait for their turn to start a process.
     waiting: VecDeque<Scope>,
 }
@@ -62,7 +68,11 @@ impl Tools {
         Ticket(self.issued)
     }
 
-    pub fn ended(&mut self, ticket: Ticket, result: ToolResult) {
+    pub fn is_running(&self, ticket: Ticket) -> bool {
+        self.running.contains_key(&ticket)
+    }
+
+    pub fn ended(&mut self, ticket: Ticket, result: Finish) {
         match self.running.remove(&ticket) {
             Some(Some(strand)) => self.results.push_back((strand, result)),
             Some(None) => self.stopping -= 1,
@@ -71,8 +81,14 @@ impl Tools {
     }
 
     /// Successes come first, so that a failure beside them does not cancel finished work.
-    pub fn next_result(&mut self) -> Option<(Scope, ToolResult)> {
-        let succeeded = |(_, result): &_| matches!(result, ToolResult::Exited { status: 0, .. });
+    pub fn next_result(&mut self) -> Option<(Scope, Finish)> {
+        let succeeded = |(_, result): &_| {
+            matches!(
+                result,
+                Finish::Tool(ToolResult::Exited { status: 0, .. })
+                    | Finish::Model(ModelEnd::Answer { .. } | ModelEnd::Question { .. })
+            )
+        };
         self.results.remove(self.results.iter().position(succeeded).unwrap_or(0))
     }
 }
@@ -84,10 +100,15 @@ impl Machine {
         tool: &Tool,
         input: &Mapped,
     ) -> Result<(), Fault> {
-        let check =
-            tool.postcondition.as_ref().filter(|_| self.strands[id].stage() != Stage::Command);
+        let stage = self.strands[id].stage();
+        if stage == Stage::Recover {
+            return self.consult(id, input);
+        }
+        let check = tool.postcondition.as_ref().filter(|_| stage != Stage::Command);
         let (text, language) = match (&tool.action, check) {
-            (Action::Builtin(_), _) => return Err(needs_model()),
+            (Action::Builtin(_), _) => {
+                return Err(Fault::new(NODE_UNSUPPORTED, "only a model calls a built-in tool"));
+            }
             (Action::Connector(_), _) => {
                 return self.complete(id, Value::Object(Default::default()));
             }
@@ -96,28 +117,39 @@ impl Machine {
         };
         let operation = self.announce(id);
         let scene = self.scene(id).with(Input::Mapped(input));
-        let mut environment = scene.run.variables.clone();
-        environment.push(("BOTFERRY_NODE".into(), operation.node.clone()));
-        environment.push(("BOTFERRY_OPERATION_KEY".into(), operation.key.clone()));
-        let program = program(&scene, text, language, &environment)?;
+        let environment = scene.run.environment_of(&operation);
+        let rewritten = if stage == Stage::Command { self.rewritten_command(id)? } else { None };
+        let program = match rewritten {
+            Some(command) => Program::Script(Interpreter::Bash, command),
+            None => program(&scene, text, language, &environment)?,
+        };
         if let Some(timeout) = &tool.timeout {
             let timeout = scene.run.duration(timeout, scene.environment)?;
             self.set_alarm(id, timeout.map(|timeout| self.clock.saturating_add(timeout)));
         }
-        let ticket = self.tools.start(id);
-        self.live(id).ticket = Some(ticket);
+        let ticket = self.start_process(id);
         self.effects.push(Effect::StartTool(ToolCall { ticket, operation, program, environment }));
         Ok(())
     }
 
+    pub(super) fn start_process(&mut self, id: &Scope) -> Ticket {
+        let ticket = self.tools.start(id);
+        *self.live(id).ticket.insert(ticket)
+    }
+
     /// Stops a process that still runs. One that the driver has not heard of yet never starts.
     pub(super) fn stop_tool(&mut self, ticket: Ticket) {
+        self.abandon_call(ticket);
         let Some(strand) = self.tools.running.get_mut(&ticket) else { return };
-        let starts =
-            |effect: &Effect| matches!(effect, Effect::StartTool(call) if call.ticket == ticket);
+        let starts = |effect: &Effect| match effect {
+            Effect::StartTool(call) => call.ticket == ticket,
+            Effect::StartModel(call) => call.ticket == ticket,
+            _ => false,
+        };
         if let Some(index) = self.effects.iter().position(starts) {
             self.effects.remove(index);
             self.tools.running.remove(&ticket);
+            self.calls.ended(ticket);
         } else {
             *strand = None;
             self.tools.stopping += 1;
@@ -125,23 +157,29 @@ impl Machine {
         }
     }
 
-    pub(super) fn take_result(&mut self, id: &Scope, result: ToolResult) {
+    pub(super) fn take_result(&mut self, id: &Scope, result: Finish) {
         // The branch may have been cancelled since its tool ended.
         if self.strands.get_mut(id).and_then(|strand| strand.ticket.take()).is_none() {
             return;
         }
         self.set_alarm(id, None);
-        match result {
-            ToolResult::Aborted(reason) => self.fail(id, reason),
-            ToolResult::Exited { status, stdout, stderr_tail } => {
-                let exit = Exit { status, stdout, stderr_tail };
-                let worked = self.take_exit(id, &exit);
-                self.settle(id, worked);
+        let worked = match result {
+            Finish::Tool(ToolResult::Aborted(reason)) => return self.fail(id, reason),
+            Finish::Tool(ToolResult::Exited { status, stdout, stderr_tail }) => {
+                self.take_exit(id, &Exit { status, stdout, stderr_tail })
             }
-        }
+            Finish::Model(end) => self.take_end(id, end),
+        };
+        self.settle(id, worked);
     }
 
     fn take_exit(&mut self, id: &Scope, exit: &Exit) -> Result<(), Fault> {
+        if self.consults(id) {
+            return match exit.status {
+                0 => self.take_scripted(id, &String::from_utf8_lossy(&exit.stdout)),
+                _ => Err(exit.fault(TOOL_FAILED, "its scripted command")),
+            };
+        }
         let policy = match &self.node_of(id).1.kind {
             NodeKind::Tool(Tool { postcondition: Some(_), policy, .. }) => *policy,
             _ if exit.status == 0 => return self.complete(id, exit.output()?),
@@ -157,14 +195,17 @@ impl Machine {
                 let draft = Held::new(exit.output()?)?;
                 self.store.check_room(&draft)?;
                 self.store.put(id, Kind::Draft, "", draft);
+                if policy == Policy::Recover {
+                    self.note_command_end(id, exit.fault(TOOL_FAILED, "the command").message)?;
+                }
                 self.enter_stage(id, Stage::Verify);
                 Ok(())
             }
-            Stage::Verify => self.verify(id, policy, exit),
+            Stage::Verify | Stage::Recover => self.verify(id, policy, exit),
         }
     }
 
-    fn enter_stage(&mut self, id: &Scope, next: Stage) {
+    pub(super) fn enter_stage(&mut self, id: &Scope, next: Stage) {
         if let Phase::Open { stage, .. } = &mut self.edit(id).phase {
             *stage = next;
         }
@@ -172,26 +213,21 @@ impl Machine {
     }
 
     fn verify(&mut self, id: &Scope, policy: Policy, exit: &Exit) -> Result<(), Fault> {
-        let draft =
-            self.store.remove(id, Kind::Draft, "").map(|held| held.value).unwrap_or_default();
         let mut findings = Default::default();
         if exit.status != 0 {
-            if policy != Policy::BestEffort {
-                let subject = match policy {
-                    Policy::Recover => {
-                        "`policy: recover` needs a model, which this version does not call: \
-                         after the command, the postcondition"
-                    }
-                    _ => "after the command, the postcondition",
-                };
-                return Err(exit.fault(POSTCONDITION_FAILED, subject));
+            let unmet = exit.fault(POSTCONDITION_FAILED, "after the command, the postcondition");
+            match policy {
+                Policy::Required => return Err(unmet),
+                Policy::Recover => return self.recover(id, unmet),
+                Policy::BestEffort => self.degrade(id),
             }
-            self.degrade(id);
         } else if !exit.stdout.trim_ascii().is_empty()
             && let Value::Object(fields) = exit.output()?
         {
             findings = fields;
         }
+        let draft =
+            self.store.remove(id, Kind::Draft, "").map(|held| held.value).unwrap_or_default();
         self.complete(id, value::overlay(&draft, findings))
     }
 }

@@ -61,6 +61,11 @@ impl Machine {
 
     /// Ends the strand's operation without a result, so that a resume starts the node again.
     fn rewind(&mut self, id: &Scope, ending: Ending) {
+        // An agent that is not to blame goes on from its last step, which has been paid for.
+        let is_blamed = matches!(&ending, Ending::Failed(reason) if reason.code != BUDGET_EXCEEDED);
+        if is_blamed || matches!(self.node_of(id).1.kind, NodeKind::Tool(_)) {
+            self.store.remove(id, Kind::Consultation, "");
+        }
         self.close(id, ending);
         self.store.remove(id, Kind::Draft, "");
         if self.strands[id].opened_at().is_some() {

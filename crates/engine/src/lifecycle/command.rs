@@ -4,7 +4,7 @@ use botferry_types::{Coded, RunId, RunnerId, Timestamp};
 
 use super::{ATTEMPTS_MAX, Answer, Code, Launch, Log, Progress, Request, Spill, Status, Stored};
 use crate::{
-    Reason,
+    Metered, Reason,
     graph::{Effect, Ending, Operation, Outcome, Question},
 };
 
@@ -66,6 +66,7 @@ pub enum Happening {
     OperationCancelled(Operation),
     ChildStarted { run_id: RunId, parent: RunId, bot: String },
     ChildEnded { run_id: RunId, outcome: Outcome, outputs: Stored },
+    Used(Vec<Operation>, Metered),
     Log(RunId, Log),
     Notice(Reason),
 }
@@ -92,6 +93,8 @@ impl Happening {
                 outcome: outcome.clone(),
                 outputs: spill.store(outputs),
             },
+            Effect::Used(operations, used) => Self::Used(operations.clone(), used.clone()),
+            Effect::Notice(notice) => Self::Notice(notice.clone()),
             Effect::StartTool(_) | Effect::StartModel(_) | Effect::StopTool(_) => return None,
         })
     }

@@ -59,7 +59,9 @@ impl Run {
         }
         let (snapshot, plan, started_at) = (self.code.snapshot, self.code.plan, self.updated_at);
         let id = Digest::of(format!("{}/{dispatch}/{snapshot}/{plan}/{started_at}", self.key()));
-        let attempt = Attempt { id, snapshot, plan, runner: runner.clone(), epoch, started_at };
+        let usage = Default::default();
+        let attempt =
+            Attempt { id, snapshot, plan, runner: runner.clone(), epoch, started_at, usage };
         self.attempts.push(attempt.clone());
         self.state = State::Running { runner: runner.clone(), reports: 0, request: None };
         self.damaged_messages = 0;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{Attempt, End, Status};
-use crate::Reason;
+use crate::{Metered, Reason};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
@@ -91,6 +91,8 @@ pub struct EndedOperation {
     /// In place of an `output` that is too large for the journal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub output_blob: Option<Digest>,
+    #[serde(flatten)]
+    pub used: Option<Metered>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -40,6 +40,11 @@ pub struct Launch {
     pub rebuildable: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<RetryPolicy>,
+    /// Whether `inputs` hold a rehearsal's script.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rehearsal: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -124,6 +129,11 @@ impl Admission<'_> {
     pub fn into_run(self, now: Timestamp) -> Run {
         let inherited = self.parent.filter(|(_, relation)| *relation != Relation::Replay);
         let delay = self.launch.retry.filter(|_| self.invocation.retry > 0);
+        // The store admits one such run: the retry that is owed, else the first to take the key.
+        let predecessor = inherited.filter(|(run, _)| match run.end() {
+            Some(end) if end.retried_as.is_some() => self.invocation.retry > 0,
+            _ => self.invocation.idempotency.is_some(),
+        });
         let mut journal = Journal::default();
         journal.append(now, &self.key.run_id, EventKind::RunQueued { note: self.note });
         Run {
@@ -142,6 +152,8 @@ impl Admission<'_> {
             answers: inherited.map(|(run, _)| run.answers.clone()).unwrap_or_default(),
             attempts: Vec::new(),
             open: Vec::new(),
+            meters: BTreeMap::new(),
+            heir_of: predecessor.map(|(run, _)| run.session_owner().clone()),
             children: Vec::new(),
             losses: Vec::new(),
             damaged_messages: 0,

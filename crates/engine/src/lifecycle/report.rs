@@ -6,7 +6,7 @@ use super::{
     Child, End, EndedOperation, EventKind, Happening, OperationStatus, Report, Run, Status, Stored,
 };
 use crate::{
-    Reason,
+    Metered, Reason,
     graph::{Operation, Outcome},
 };
 
@@ -44,11 +44,30 @@ impl Run {
             Happening::ChildEnded { run_id, outcome, outputs } => {
                 self.end_child(run_id, End::of(outcome.clone(), at), Some(outputs.clone()));
             }
+            Happening::Used(operations, used) => self.charge(operations, used),
             Happening::Log(run_id, log) => {
                 self.journal.append(at, run_id, EventKind::Log(log.clone()));
             }
             Happening::Notice(notice) => {
                 self.journal.append(at, &self.run_id, EventKind::Notice(notice.clone()));
+            }
+        }
+    }
+
+    fn charge(&mut self, operations: &[Operation], used: &Metered) {
+        if let Some(attempt) = self.attempts.last_mut() {
+            attempt.usage += used.usage;
+        }
+        let mut payer = operations.first().map(|operation| operation.run_id.clone());
+        while let Some(child) =
+            self.children.iter_mut().find(|it| Some(&it.run_id) == payer.as_ref())
+        {
+            child.usage += used.usage;
+            payer = Some(child.parent.clone());
+        }
+        for Operation { key, .. } in operations {
+            if self.open.iter().any(|(open, _)| open.key == *key) {
+                self.meters.entry(key.clone()).or_default().add(used);
             }
         }
     }
@@ -70,6 +89,13 @@ impl Run {
         reason: Option<Reason>,
         output: Option<&Stored>,
     ) {
+        // A step that a lost attempt left open ends with its node.
+        let is_step =
+            |key: &str| key.strip_prefix(&operation.key).is_some_and(|rest| rest.starts_with('-'));
+        while let Some((step, _)) = self.open.iter().find(|(open, _)| is_step(&open.key)).cloned() {
+            self.close(at, &step, OperationStatus::Cancelled, None, None);
+        }
+        let used = self.meters.remove(&operation.key);
         let position = self.open.iter().rposition(|(open, _)| open.key == operation.key);
         let started_at = position.map_or(at, |position| self.open.remove(position).1);
         let (output, output_blob) = match output {
@@ -78,8 +104,17 @@ impl Run {
             None => (None, None),
         };
         let Operation { run_id, node, kind, key } = operation.clone();
-        let ended =
-            EndedOperation { node, kind, key, status, started_at, reason, output, output_blob };
+        let ended = EndedOperation {
+            node,
+            kind,
+            key,
+            status,
+            started_at,
+            reason,
+            output,
+            output_blob,
+            used,
+        };
         self.journal.append(at, &run_id, EventKind::OperationEnded(ended));
     }
 
@@ -98,6 +133,7 @@ impl Run {
             last_event: None,
             end: None,
             outputs: None,
+            usage: Default::default(),
         });
         if let Some(attempt) = self.attempts.last().cloned() {
             self.journal.append(at, run_id, EventKind::RunStarted { attempt });

@@ -1,7 +1,7 @@
 //! The record of a root run: all that one compare-and-set commits.
 
 use schemars::JsonSchema;
-use std::{fmt, time::Duration};
+use std::{collections::BTreeMap, fmt, time::Duration};
 
 use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{Checkpoint, Code, Invocation, Journal, Launch, Lineage, Stored};
 use crate::{
-    Reason,
+    Metered, Reason, Tally,
     graph::{Operation, Question},
 };
 
@@ -42,6 +42,12 @@ pub struct Run {
     /// Operations that have started and not ended, with when they started.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub open: Vec<(Operation, Timestamp)>,
+    /// What those of them that call a model have used, by key.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub meters: BTreeMap<String, Metered>,
+    /// The earliest run whose sessions this one goes on writing, if that is not itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub heir_of: Option<RunId>,
     /// Live children, and those that ended in the latest revision.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Child>,
@@ -136,6 +142,9 @@ pub struct Attempt {
     pub runner: RunnerId,
     pub epoch: u64,
     pub started_at: Timestamp,
+    /// Absent if it has used no model.
+    #[serde(default, skip_serializing_if = "Tally::is_empty")]
+    pub usage: Tally,
 }
 
 /// All that another runner needs to continue.
@@ -180,11 +189,26 @@ pub struct Child {
     pub end: Option<End>,
     /// Absent while its outputs are in the root's checkpoint.
     pub outputs: Option<Stored>,
+    /// With that of its own children.
+    #[serde(default, skip_serializing_if = "Tally::is_empty")]
+    pub usage: Tally,
 }
 
 impl Run {
     pub fn key(&self) -> RunKey {
         RunKey::new(&self.tenant, &self.run_id)
+    }
+
+    /// The first of the runs whose sessions this one may write.
+    pub fn session_owner(&self) -> &RunId {
+        self.heir_of.as_ref().unwrap_or(&self.run_id)
+    }
+
+    /// With that of its children, and without that of the run which it continues.
+    pub fn usage(&self) -> Tally {
+        let mut usage = Tally::default();
+        self.attempts.iter().for_each(|attempt| usage += attempt.usage);
+        usage
     }
 
     pub fn status(&self) -> Status {

@@ -10,7 +10,7 @@ use serde_json::{Value, value::RawValue};
 use super::{
     Attempt, Child, End, EndedOperation, Lineage, OperationStatus, Relation, Run, State, Status,
 };
-use crate::{Reason, graph::AnswerField};
+use crate::{Metered, Reason, Tally, graph::AnswerField};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RunSummary {
@@ -30,6 +30,15 @@ pub struct RunSummary {
     pub labels: BTreeMap<String, String>,
     /// The automatic retry that continues this run.
     pub retried_as: Option<RunId>,
+    /// A script answered in place of every model.
+    #[serde(default)]
+    pub rehearsal: bool,
+    /// What the launch asked for and may not get.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    /// With that of its children, and without that of the run which it continues.
+    #[serde(default)]
+    pub usage: Tally,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
@@ -72,12 +81,15 @@ pub struct OperationView {
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
     pub reason: Option<Reason>,
+    /// Only if it has used a model. A node's includes that of its steps.
+    #[serde(flatten)]
+    pub used: Option<Metered>,
 }
 
 impl OperationView {
     pub fn ended(operation: EndedOperation, at: Timestamp) -> Self {
-        let EndedOperation { node, status, kind, key, started_at, reason, .. } = operation;
-        Self { node, status, kind, key, started_at, ended_at: Some(at), reason }
+        let EndedOperation { node, status, kind, key, started_at, reason, used, .. } = operation;
+        Self { node, status, kind, key, started_at, ended_at: Some(at), reason, used }
     }
 }
 
@@ -123,6 +135,9 @@ impl Run {
             epoch: attempts.last().map(|attempt| attempt.epoch),
             labels: self.launch.labels.clone(),
             retried_as: end.and_then(|end| end.retried_as.clone()),
+            rehearsal: self.launch.rehearsal,
+            warnings: self.launch.warnings.clone(),
+            usage: child.map_or_else(|| self.usage(), |child| child.usage),
             created_at: child.map_or(self.created_at, |child| child.started_at),
             started_at: child.map(|c| c.started_at).or(attempts.first().map(|a| a.started_at)),
             ended_at: end.map(|end| end.at),
@@ -155,6 +170,7 @@ impl Run {
             started_at: *started_at,
             ended_at: None,
             reason: None,
+            used: self.meters.get(&operation.key).cloned(),
         })
     }
 }

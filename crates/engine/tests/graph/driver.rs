@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use botferry_engine::{Reason, graph::*};
+use botferry_engine::{Reason, Tally, graph::*};
 use botferry_lang::Plan;
 use botferry_types::RunId;
 use bytes::Bytes;
@@ -24,6 +24,8 @@ pub struct Bot {
     /// Stands in for processes where there would be thousands.
     fake: Option<fn(&ToolCall) -> ToolResult>,
     tool_time: Duration,
+    /// All that a backend would report of a call.
+    model: Option<fn(&ModelCall) -> Vec<ModelNews>>,
 }
 
 pub fn bot(source: &str) -> Bot {
@@ -63,6 +65,15 @@ impl Bot {
         Self { fake: Some(fake), ..self }
     }
 
+    pub fn model(self, model: fn(&ModelCall) -> Vec<ModelNews>) -> Self {
+        Self { model: Some(model), ..self }
+    }
+
+    pub fn rehearse(mut self, script: Value) -> Self {
+        self.inputs.rehearsal = Some(Rehearsal::read(script).unwrap());
+        self
+    }
+
     /// How far the clock moves while a tool runs.
     pub fn tool_seconds(self, seconds: u64) -> Self {
         Self { tool_time: Duration::from_secs(seconds), ..self }
@@ -85,6 +96,8 @@ impl Bot {
             bot: self.clone(),
             plan: self.plan(),
             id: "run-1".parse().unwrap(),
+            session_owner: "run-1".parse().unwrap(),
+            talking: Vec::new(),
             home,
             entries: Entries::new(),
             clock: Duration::ZERO,
@@ -133,6 +146,10 @@ pub struct Log {
     /// The nodes whose processes ran to their end, and those that were stopped.
     pub executed: Vec<String>,
     pub stopped: Vec<String>,
+    /// The calls that a backend began, and the codes of the notices.
+    pub calls: Vec<ModelCall>,
+    pub notices: Vec<String>,
+    pub usage: Tally,
     pub in_flight_peak: usize,
     pub open_peak: usize,
     pub entries_peak: usize,
@@ -144,6 +161,9 @@ pub struct Run {
     pub bot: Bot,
     pub plan: Arc<Plan>,
     pub id: RunId,
+    pub session_owner: RunId,
+    /// Calls in flight, with what each has yet to report once it has begun.
+    talking: Vec<(ModelCall, Option<Vec<ModelNews>>)>,
     home: TempDir,
     pub entries: Entries,
     pub clock: Duration,
@@ -154,13 +174,13 @@ pub struct Run {
 
 impl Run {
     fn setting(&self) -> Setting {
-        let Inputs { vars, preset, budget } = self.bot.inputs.clone();
         let mut environment = self.bot.environment.clone();
         environment.insert("PATH".into(), std::env::var("PATH").unwrap());
         environment.insert("PROJECT_DIR".into(), self.path_of("work"));
         Setting {
             run_id: self.id.clone(),
-            inputs: bind_inputs(&self.plan, vars, preset, budget).unwrap(),
+            session_owner: self.session_owner.clone(),
+            inputs: bind_inputs(&self.plan, self.bot.inputs.clone()).unwrap(),
             environment,
             collection_dir: self.path_of("collection"),
         }
@@ -217,6 +237,7 @@ impl Run {
             if self.chaos.is_some() && self.log.commits.len() > before {
                 (machine, restored) = (self.machine().unwrap(), true);
                 calls.clear();
+                self.talking.clear();
                 continue;
             }
             stopped.iter().for_each(|ticket| machine.tool_ended(*ticket, exited(143, "")));
@@ -224,7 +245,11 @@ impl Run {
                 self.pass_time(&mut machine, &mut calls, wake_at);
             }
         }
-        assert!(calls.is_empty(), "{:?} while a tool runs", self.standing);
+        assert!(
+            calls.is_empty() && self.talking.is_empty(),
+            "{:?} while a tool runs",
+            self.standing
+        );
         if let Standing::Ended(_) = self.standing {
             assert_eq!((&self.log.open, &self.log.live_children), (&[].into(), &[].into()));
         }
@@ -239,11 +264,14 @@ impl Run {
         at: Option<Duration>,
     ) {
         let tools_end = self.clock + self.bot.tool_time;
-        if calls.is_empty() || at.is_some_and(|at| at < tools_end) {
+        if calls.is_empty() && self.talking.is_empty() || at.is_some_and(|at| at < tools_end) {
             self.clock = at.expect("the interpreter waits for nothing");
             return;
         }
         self.clock = tools_end;
+        if calls.is_empty() {
+            return self.talk(machine);
+        }
         let mut count = 1;
         if let Some(random) = &mut self.chaos {
             random.shuffle(calls);
@@ -253,6 +281,19 @@ impl Run {
             machine.tool_ended(call.ticket, self.execute(&call));
             self.log.executed.push(call.operation.node);
         }
+    }
+
+    /// Lets the oldest call go on to the end of its next step.
+    fn talk(&mut self, machine: &mut Machine) {
+        let (call, news) = self.talking.remove(0);
+        let mut news = news.unwrap_or_else(|| {
+            self.log.calls.push(call.clone());
+            self.bot.model.expect("the bot calls a model")(&call)
+        });
+        let end = news.iter().position(|news| matches!(news, ModelNews::StepEnded { .. }));
+        let rest = news.split_off(end.map_or(news.len(), |end| end + 1));
+        news.into_iter().for_each(|news| machine.model_news(call.ticket, news));
+        self.talking.extend((!rest.is_empty()).then_some((call, Some(rest))));
     }
 
     /// Advances once and commits. Returns the keys said to have started, and the tools to stop.
@@ -298,10 +339,14 @@ impl Run {
                     assert!(log.open.contains(&call.operation.key));
                     calls.push(call);
                 }
-                Effect::StartModel(call) => panic!("{call:?}"),
+                Effect::StartModel(call) => self.talking.push((*call, None)),
+                Effect::Used(_, used) => log.usage += used.usage,
+                Effect::Notice(notice) => log.notices.push(notice.code),
                 Effect::StopTool(ticket) => {
-                    let index = calls.iter().position(|call| call.ticket == ticket).unwrap();
-                    log.stopped.push(calls.remove(index).operation.node);
+                    let tool = calls.extract_if(.., |call| call.ticket == ticket).next();
+                    let model = self.talking.extract_if(.., |it| it.0.ticket == ticket).next();
+                    let operation = tool.map(|it| it.operation).or(model.map(|it| it.0.operation));
+                    log.stopped.push(operation.unwrap().node);
                     stopped.push(ticket);
                 }
             }

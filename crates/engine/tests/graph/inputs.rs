@@ -32,8 +32,15 @@ workflow w:
 "#;
 
 fn bind(vars: Value, preset: Option<&str>, budget: Value) -> Result<Inputs, String> {
-    let bound =
-        bind_inputs(&bot(VARS).plan(), fields(vars), preset.map(Into::into), fields(budget));
+    let bound = bind_inputs(
+        &bot(VARS).plan(),
+        Inputs {
+            vars: fields(vars),
+            preset: preset.map(Into::into),
+            budget: fields(budget),
+            rehearsal: None,
+        },
+    );
     bound.map_err(|error| format!("{}: {error}", error.code()))
 }
 
@@ -97,7 +104,7 @@ fn defaults_and_presets_expand_and_launch_values_do_not() {
 #[test]
 fn a_required_attachment_needs_a_file_in_the_bundle() {
     let source = format!("attachments:\n  notes: file\n    required: true\n{VARS}");
-    let error = bind_inputs(&bot(&source).plan(), Default::default(), None, Default::default());
+    let error = bind_inputs(&bot(&source).plan(), Inputs::default());
     assert!(error.unwrap_err().to_string().contains("attachment `notes` is required"));
 }
 
@@ -128,9 +135,8 @@ workflow w:
             for key in object.as_object().unwrap().keys() {
                 launch = launch.budget(if key == "z" { "max_tokens" } else { "max_iterations" }, 9);
             }
-            let (plan, Inputs { vars, preset, budget, .. }) =
-                (launch.plan(), launch.inputs.clone());
-            let inputs = bind_inputs(&plan, vars, preset, budget).unwrap();
+            let (plan, inputs) = (launch.plan(), launch.inputs.clone());
+            let inputs = bind_inputs(&plan, inputs).unwrap();
             let (workflow, run) = (plan.entry_workflow(), launch.run_once());
             assert_eq!(run.outputs()["all"]["text"], "cd");
             json!([workflow.vars, workflow.presets, inputs, run.entries]).to_string()

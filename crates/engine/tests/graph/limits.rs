@@ -153,7 +153,7 @@ fn a_launch_value_has_the_same_limits() {
     let plan = tool("command: `echo x`").plan();
     let bind = |depth: usize| {
         let text = "[".repeat(depth) + &"]".repeat(depth);
-        bind_inputs(&plan, fields(json!({"data": text})), None, Default::default())
+        bind_inputs(&plan, Inputs { vars: fields(json!({"data": text})), ..Inputs::default() })
     };
     assert!(bind(VALUE_DEPTH_MAX - 1).is_ok());
     assert!(matches!(bind(VALUE_DEPTH_MAX), Err(InputError::TooLarge { .. })));

@@ -1,5 +1,6 @@
 //! The interpreter, driven from `.bot` text to real processes.
 
+mod backend;
 mod budgets;
 mod conformance;
 mod driver;
@@ -9,8 +10,13 @@ mod fan_outs;
 mod humans;
 mod inputs;
 mod limits;
+mod models;
+mod questions;
+mod rehearsals;
 mod resumes;
+mod sessions;
 mod simulation;
+mod spending;
 mod subbots;
 mod tangles;
 mod tools;

@@ -155,7 +155,6 @@ fn the_policy_decides_what_an_unmet_postcondition_does() {
         tool(&format!("{properties}{policy}")).run()
     };
     unmet("required").expect_failure("POSTCONDITION_FAILED", "status 4: absent");
-    unmet("recover").expect_failure("POSTCONDITION_FAILED", "`policy: recover` needs a model");
     let run = unmet("best_effort");
     assert_eq!(run.expect("degraded").outputs()["t"], json!({"result": "tried"}));
     assert_eq!(run.read("ran"), "x\n");

@@ -133,6 +133,7 @@ impl World {
         let (checkpoint, entries) = reopen(&self.run.progress.checkpoint, &self.blobs);
         let setting = Setting {
             run_id: self.run.run_id.clone(),
+            session_owner: self.run.session_owner().clone(),
             inputs: Inputs::default(),
             environment: Default::default(),
             collection_dir: "/collection".into(),

@@ -26,6 +26,8 @@ pub fn admission<'a>() -> Admission<'a> {
             waived: false,
             rebuildable: vec![],
             retry: None,
+            rehearsal: false,
+            warnings: vec![],
         },
         code: Code {
             snapshot: Digest::of("s"),

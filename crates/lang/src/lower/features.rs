@@ -12,7 +12,18 @@ use crate::{
 pub struct Feature(&'static str, Effect, &'static str);
 
 impl Feature {
-    pub const MODELS: Self = Self("models", Refused, "this version cannot call a model");
+    pub const BACKENDS: Self = Self("backends", Refused, "the backend does not exist");
+    pub const RESTRICTIONS: Self =
+        Self("restrictions", Refused, "the backend cannot enforce a restriction");
+    pub const ASYNC_QUESTIONS: Self = Self(
+        "async-questions",
+        Waivable,
+        "a question would pause its agent, and `await_answers` would give nothing",
+    );
+    pub const FALLBACK_CONDITIONS: Self =
+        Self("fallback-conditions", Waivable, "a fallback with `when` would never be taken");
+    pub const MCP_AUTH: Self =
+        Self("mcp-auth", Waivable, "the MCP server would be called without signing in");
     pub const SECRETS: Self = Self("secrets", Refused, "this version has no store of secrets");
     pub const BUILTIN_TOOLS: Self =
         Self("builtin-tools", Refused, "the command names a model's built-in tool");
@@ -23,11 +34,6 @@ impl Feature {
     );
     pub const FILE_ANSWERS: Self =
         Self("file-answers", Waivable, "the answer to a `file` field would be text, and no upload");
-    pub const RECOVERY: Self = Self(
-        "recovery",
-        Ignored,
-        "no model repairs an unmet postcondition, so the node then fails",
-    );
     pub const SECRET_HOSTS: Self =
         Self("secret-hosts", Waivable, "nothing confines a secret to its `hosts`");
     pub const REVIEW: Self =
@@ -44,20 +50,25 @@ impl Feature {
     const NETWORK: Self = Self("network", Waivable, "network rules would not be enforced");
     const MEMORY: Self = Self("memory", Waivable, "nothing would be remembered between runs");
     const COMPRESS: Self = Self("compress", Ignored, "command output is not compressed");
-    const COMPACTION: Self = Self("compaction", Ignored, "conversations are not compacted");
     const LABELS: Self = Self("artifact-labels", Ignored, "artifacts carry no labels");
     const INTEGRATIONS: Self =
         Self("integrations", Ignored, "the manifest sets up no launches, retries or forge access");
 }
 
 impl<'a> Lowering<'a, '_> {
-    pub(super) fn note(&mut self, Feature(name, effect, message): Feature, span: Span) {
+    pub(super) fn note(&mut self, feature: Feature, span: Span) {
+        self.note_as(feature, None, span);
+    }
+
+    /// With a `message` that says more than the feature's own.
+    pub(super) fn note_as(&mut self, feature: Feature, message: Option<String>, span: Span) {
+        let Feature(name, effect, general) = feature;
         // Workflows that share a bundle or a fragment meet the same line.
         if self.features.insert(name) && self.collection.noted.insert((name, span)) {
             let files = &self.report.files;
             let (file, line) = (files.path(span.file).to_string(), files.line(span));
-            let noted =
-                Unsupported { name: name.into(), effect, file, line, message: message.into() };
+            let message = message.unwrap_or_else(|| general.into());
+            let noted = Unsupported { name: name.into(), effect, file, line, message };
             self.collection.unsupported.push(noted);
         }
     }
@@ -101,7 +112,6 @@ impl<'a> Lowering<'a, '_> {
             ("auto_memory", Feature::MEMORY, is_on("auto_memory")),
             ("rtk", Feature::COMPRESS, is_on("rtk")),
             ("compress", Feature::COMPRESS, is_on("compress")),
-            ("compaction", Feature::COMPACTION, true),
             ("artifact_labels", Feature::LABELS, is_set("artifact_labels")),
         ];
         for (name, feature, _) in uses.into_iter().filter(|(.., used)| *used) {

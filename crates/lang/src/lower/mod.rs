@@ -3,6 +3,7 @@
 //! Lowering never stops at a problem. It reports it and goes on with a stand-in, so that one pass
 //! finds everything; a workflow with an error is never handed out.
 
+mod backends;
 mod contract;
 mod data;
 mod edges;
@@ -158,6 +159,7 @@ impl<'a> Lowering<'a, '_> {
         self.note_bundle_features();
         self.check_execution(&properties);
         self.workflow.settings.extend(properties.into_settings());
+        self.check_backends();
         let start = self.unit.file.at(0);
         if !self.report.spend(self.unit.bundle.listing_bytes, start) {
             return;

@@ -159,10 +159,13 @@ impl<'a> Lowering<'a, '_> {
                 event: self.event(declaration, &mut node),
                 timeout: self.required_timeout(declaration, &mut node),
             },
-            Keyword::AwaitAnswers => NodeKind::AwaitAnswers {
-                from: node.text("from").and_then(|from| self.node_named(from)),
-                timeout: self.required_timeout(declaration, &mut node),
-            },
+            Keyword::AwaitAnswers => {
+                self.note(Feature::ASYNC_QUESTIONS, declaration.name.span);
+                NodeKind::AwaitAnswers {
+                    from: node.text("from").and_then(|from| self.node_named(from)),
+                    timeout: self.required_timeout(declaration, &mut node),
+                }
+            }
         }
     }
 
@@ -189,7 +192,6 @@ impl<'a> Lowering<'a, '_> {
     }
 
     fn agent(&mut self, id: NodeId, node: Properties<'a>) -> Model {
-        self.note(Feature::MODELS, self.places.nodes[id.index()]);
         self.check_cursors(&node);
         if let Some(timeout) = node.written("timeout").and_then(|entry| entry.value.scalar()) {
             self.optional_timeout(timeout);
@@ -202,7 +204,9 @@ impl<'a> Lowering<'a, '_> {
     }
 
     fn model(&mut self, id: NodeId, mut node: Properties<'a>) -> Model {
+        let images = node.entry("images").into_iter().flat_map(|list| list.value.items());
         Model {
+            images: images.map(|path| self.template(path, Site::Node(id))).collect(),
             system: self.prompt(node.entry("system"), Site::Node(id)),
             user: self.prompt(node.entry("user"), Site::Node(id)),
             interaction_prompt: self.prompt(node.entry("interaction_prompt"), Site::Anywhere),
@@ -213,10 +217,8 @@ impl<'a> Lowering<'a, '_> {
     fn human(&mut self, id: NodeId, mut node: Properties<'a>) -> Human {
         let span = self.places.nodes[id.index()];
         let interaction = node.value("interaction").unwrap_or_default();
-        match interaction {
-            Interaction::Human => {}
-            Interaction::Llm | Interaction::LlmOrHuman => self.note(Feature::MODELS, span),
-            Interaction::Review => self.note(Feature::REVIEW, span),
+        if interaction == Interaction::Review {
+            self.note(Feature::REVIEW, span);
         }
         let output = self.workflow[id].output.as_deref();
         if output.is_some_and(|schema| self.schemas_with_files.contains(schema)) {
@@ -255,7 +257,6 @@ impl<'a> Lowering<'a, '_> {
                 })
             }
             _ => {
-                self.note(Feature::MODELS, owner.name.span);
                 let fan_out = node.flag("multi").then(FanOut::default);
                 Router::Llm { model: self.model(id, node), fan_out }
             }

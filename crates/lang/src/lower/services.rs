@@ -65,6 +65,9 @@ impl<'a> Lowering<'a, '_> {
         if server.written(needed).is_none() {
             self.missing(declaration, format_args!("`{needed}`"));
         }
+        if let Some(auth) = server.written("auth") {
+            self.note(Feature::MCP_AUTH, auth.key.span);
+        }
         self.exclude(&server, excluded, "does not go with this transport");
         server.into_json()
     }

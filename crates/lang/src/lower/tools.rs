@@ -33,15 +33,12 @@ impl<'a> Lowering<'a, '_> {
         let written_policy = properties.written("policy");
         let policy = properties.value("policy").unwrap_or_default();
         let postcondition = properties.text("postcondition").filter(|text| !text.text.is_empty());
-        match written_policy {
-            Some(entry) if postcondition.is_none() && policy != Policy::Required => {
-                let message = "`policy` applies only to a `postcondition`";
-                self.report.add(Code::NoEffect, entry.key.span, message);
-            }
-            Some(entry) if policy == Policy::Recover => {
-                self.note(Feature::RECOVERY, entry.key.span)
-            }
-            _ => {}
+        if let Some(entry) = written_policy
+            && postcondition.is_none()
+            && policy != Policy::Required
+        {
+            let message = "`policy` applies only to a `postcondition`";
+            self.report.add(Code::NoEffect, entry.key.span, message);
         }
         Tool {
             action,

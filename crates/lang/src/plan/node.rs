@@ -93,6 +93,17 @@ impl NodeKind {
             Self::Judge(_) => "judge",
         }
     }
+
+    /// The properties of its model, if this kind of node takes any.
+    pub fn model(&self) -> Option<&Model> {
+        match self {
+            Self::Agent(model)
+            | Self::Judge(model)
+            | Self::Router(Router::Llm { model, .. })
+            | Self::Human(Human { model, .. }) => Some(model),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -223,6 +234,12 @@ pub enum Interaction {
     Review,
 }
 
+impl Interaction {
+    pub fn asks_a_model(self) -> bool {
+        matches!(self, Self::Llm | Self::LlmOrHuman)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Subbot {
@@ -246,6 +263,8 @@ pub struct Model {
     pub user: Option<PromptId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interaction_prompt: Option<PromptId>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Template>,
     /// `model`, `backend`, `tools`, `readonly` ...
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub settings: Settings,

@@ -113,6 +113,7 @@ impl Checker<'_> {
     }
 
     fn model(&self, model: &Model) -> Checked {
+        self.templates(&model.images)?;
         let prompts = [model.system, model.user, model.interaction_prompt];
         prompts.into_iter().try_for_each(|prompt| self.prompt(prompt))
     }

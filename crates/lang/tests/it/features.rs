@@ -13,6 +13,10 @@ fn command(text: &str) -> String {
     format!("tool n:\n  command: `{text}`")
 }
 
+fn agent(properties: &str) -> String {
+    format!("agent n:\n  {properties}")
+}
+
 #[test]
 fn each_feature_is_listed_with_its_effect() {
     let plain = command("true");
@@ -20,7 +24,16 @@ fn each_feature_is_listed_with_its_effect() {
         (format!("vars:\n  m: string = \"${{PROJECT_MEMORY_DIR}}/x\"\n{plain}"), "Waivable memory"),
         (command("ls $PROJECT_MEMORY_DIR"), "Waivable memory"),
         (command("ls $MY_PROJECT_MEMORY_DIR"), ""),
-        (format!("{plain}\n  postcondition: `true`\n  policy: recover"), "Ignored recovery"),
+        (format!("{plain}\n  postcondition: `true`\n  policy: recover"), ""),
+        (agent("backend: claw\n  permission: ask\n  tools: [read_file]"), ""),
+        (agent("backend: claude_code\n  permission: deny\n  tools: [read_file]"), ""),
+        (agent("backend: codex\n  readonly: true\n  tools: [bash, grep]"), ""),
+        (agent("backend: \"${B}\"\n  permission: ask"), ""),
+        (agent("backend: claude_code\n  ask: [Bash]"), "Refused restrictions"),
+        (agent("backend: \"${B:-codex}\"\n  tools: [read_file]"), "Refused restrictions"),
+        (agent("deny: [Bash]\n  fallbacks:\n    b:\n      backend: codex"), "Refused restrictions"),
+        (agent("backend: kimi"), "Refused backends"),
+        (agent("interaction: async"), "Waivable async-questions"),
         ("schema s:\n  f: file\nhuman n:\n  output: s".into(), "Waivable file-answers"),
         ("subbot n:\n  source: \"bot://shared/review\"".into(), "Refused bot-sources"),
     ] {
