@@ -47,6 +47,7 @@ pub struct Letter {
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
 pub struct Letters<T> {
     /// Oldest first.
     pub letters: Vec<T>,

@@ -12,11 +12,11 @@ use crate::tools::{free_address, tool};
 
 pub struct ApiServer {
     client: reqwest::Client,
-    url: String,
-    token: String,
+    pub url: String,
+    pub token: String,
     _processes: [Process; 2],
     _directory: Directory,
-    _authority: Authority,
+    pub authority: Authority,
 }
 
 impl ApiServer {
@@ -39,7 +39,7 @@ impl ApiServer {
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             "--service-cluster-ip-range=10.0.0.0/24",
-            "--service-account-issuer=tests",
+            &format!("--service-account-issuer=https://{address}"),
             "--token-auth-file=tokens",
             "--authorization-mode=RBAC",
             // No controller makes the accounts that it would look for.
@@ -59,7 +59,7 @@ impl ApiServer {
             token,
             _processes: [etcd, server],
             _directory: directory,
-            _authority: authority,
+            authority,
         };
         this.serves("/readyz").await;
         this
@@ -82,6 +82,15 @@ impl ApiServer {
         });
         let namespace = json!({"metadata": {"name": NAMESPACE, "labels": labels}});
         self.create("/api/v1/namespaces", &namespace).await.unwrap();
+    }
+
+    /// Adds a ServiceAccount, and gives a token such as a pod of it would find in its volume.
+    pub async fn new_account_token(&self, name: &str, audience: &str) -> String {
+        let accounts = format!("/api/v1/namespaces/{NAMESPACE}/serviceaccounts");
+        self.create(&accounts, &json!({"metadata": {"name": name}})).await.unwrap();
+        let request = self.request(Method::POST, &format!("{accounts}/{name}/token"));
+        let reply = Reply::to(request.json(&json!({"spec": {"audiences": [audience]}}))).await;
+        text(&reply.unwrap().success().unwrap()["status"]["token"]).to_owned()
     }
 
     /// A custom kind with this schema for its `spec`.

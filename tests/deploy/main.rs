@@ -1,5 +1,6 @@
 //! What is in `deploy/`, checked with its own tools, a real API server and the real programs.
 
+mod accounts;
 mod admission;
 mod apiserver;
 mod chart;

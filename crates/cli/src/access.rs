@@ -79,7 +79,7 @@ pub async fn tokens(client: &Client, output: &Output, command: Tokens) -> Result
         }
         Tokens::Revoke { name } => {
             let url = client.url(&["tokens", name.as_str()], &[]);
-            client.send(Method::DELETE, &url, &[], Bytes::new()).await?;
+            drop(client.send(Method::DELETE, &url, &[], Bytes::new()).await?);
             output.result(&json!({"revoked": name}), || format!("Token {name} is revoked.\n"));
         }
         Tokens::Whoami => {

@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     extract::{JsonBody, PAGE_ITEMS_MAX, Parameters, Segments, Target},
-    schemas::{join_constants, spread_fields, without_null},
+    schemas::{join_constants, split_variants, without_null},
     table::Route,
 };
 use crate::{ApiError, Caller, access::TENANT_HEADER};
@@ -206,10 +206,10 @@ fn document() -> Value {
         paths[path][method] = describe(&route, &mut schemas);
     }
     let mut schemas = schemas.take_definitions(true);
+    let variants = schemas.iter_mut().flat_map(|(name, schema)| split_variants(name, schema));
+    let variants: Vec<_> = variants.collect();
+    schemas.extend(variants);
     schemas.sort_keys();
-    for (name, schema) in &mut schemas {
-        spread_fields(name, schema);
-    }
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Botferry", "version": env!("CARGO_PKG_VERSION")},
@@ -221,7 +221,7 @@ fn document() -> Value {
     })
 }
 
-pub async fn serve() -> Json<&'static Value> {
+pub async fn serve() -> Json<&'static Map<String, Value>> {
     static DOCUMENT: LazyLock<Value> = LazyLock::new(document);
-    Json(&DOCUMENT)
+    Json(DOCUMENT.as_object().expect("it is written as an object"))
 }

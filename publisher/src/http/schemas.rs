@@ -16,30 +16,30 @@ pub fn join_constants(schema: &mut Schema) {
     schema.insert("enum".into(), names.concat().into());
 }
 
-/// Generators ignore the fields that stand beside a choice, so each variant gets a copy. One with a
-/// tag is named after it.
-pub fn spread_fields(name: &str, schema: &mut Value) {
+/// Makes each variant of a choice a schema of its own, such as `Event_run_queued`, with a copy of
+/// the fields that stood beside the choice. Generators would ignore those.
+pub fn split_variants(name: &str, schema: &mut Value) -> Vec<(String, Value)> {
+    let mut split = Vec::new();
     let Some(schema) = schema.as_object_mut().filter(|schema| schema.contains_key("oneOf")) else {
-        return;
+        return split;
     };
-    let [fields, required] = ["properties", "required"].map(|key| schema.shift_remove(key));
-    if fields.is_some() {
-        schema.shift_remove("type");
-    }
+    let [fields, required, _] = ["properties", "required", "type"].map(|it| schema.shift_remove(it));
     for variant in schema["oneOf"].as_array_mut().into_iter().flatten() {
         let mut own = variant.get("properties").and_then(Value::as_object).into_iter().flatten();
-        if let Some(tag) = own.find_map(|(_, field)| field["const"].as_str()) {
-            variant["title"] = format!("{name} {}", tag.replace('_', " ")).into();
-        }
+        let tag = own.find_map(|(_, field)| field["const"].as_str());
+        let Some(tag) = tag.or(variant.pointer("/required/0").and_then(Value::as_str)) else {
+            continue;
+        };
+        let name = format!("{name}_{tag}");
         for (name, field) in fields.iter().filter_map(Value::as_object).flatten() {
             variant["properties"][name] = field.clone();
         }
-        if let Some(common) = &required {
-            let lists = [common, &variant["required"]];
-            let all: Vec<_> = lists.into_iter().filter_map(Value::as_array).flatten().collect();
-            variant["required"] = json!(all);
-        }
+        let lists = required.iter().chain(variant.get("required")).filter_map(Value::as_array);
+        variant["required"] = lists.flatten().cloned().collect();
+        let reference = json!({"$ref": format!("#/components/schemas/{name}")});
+        split.push((name, std::mem::replace(variant, reference)));
     }
+    split
 }
 
 /// A query has no null: a parameter is left out instead.

@@ -14,7 +14,7 @@ use botferry_types::{PoolName, RunnerId};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    hold::{HOLDS_MAX, Hold, Scope},
+    hold::{HOLDS_MAX, Hold, Scope, TENANT_HOLDS_MAX},
     rollout::{Backlog, Census, FleetRefusal},
     status::{BuildRecord, Group, RolloutStatus},
 };

@@ -1,4 +1,4 @@
-use botferry_engine::fleet::{Fleet, FleetRefusal, HOLDS_MAX, Hold, Process, Scope};
+use botferry_engine::fleet::{Fleet, FleetRefusal, HOLDS_MAX, Hold, Process, Scope, TENANT_HOLDS_MAX};
 use botferry_types::Digest;
 
 use crate::support::*;
@@ -51,6 +51,24 @@ fn holds_have_a_limit() {
     let full = (0..HOLDS_MAX as u64).try_fold(Fleet::new(OLD), add).unwrap();
     assert!(add(full.clone(), 0).is_ok());
     assert_eq!(add(full, HOLDS_MAX as u64), Err(FleetRefusal::TooManyHolds));
+}
+
+#[test]
+fn tenants_have_a_share_of_the_holds_and_leave_room_for_the_platform() {
+    let add = |fleet: &Fleet, tenant: usize, bot: usize| {
+        fleet.hold_for_tenant(hold(&format!("t{tenant}"), Scope::Bot(bot.to_string())))
+    };
+    let mut fleet = Fleet::new(OLD);
+    let tenants = HOLDS_MAX / TENANT_HOLDS_MAX - 1;
+    for tenant in 0..tenants {
+        for bot in 0..TENANT_HOLDS_MAX {
+            fleet = add(&fleet, tenant, bot).unwrap();
+        }
+        assert_eq!(add(&fleet, tenant, TENANT_HOLDS_MAX), Err(FleetRefusal::TooManyTenantHolds));
+        assert!(add(&fleet, tenant, 0).is_ok());
+    }
+    assert_eq!(add(&fleet, tenants, 0), Err(FleetRefusal::TooManyTenantHolds));
+    assert!(fleet.hold(hold("t0", Scope::Epoch(1))).is_ok());
 }
 
 #[test]
