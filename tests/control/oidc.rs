@@ -147,7 +147,8 @@ async fn keys_rotate_and_unknown_ones_cause_few_fetches() {
     let cluster = Cluster::shared().await.unwrap();
     let bearer = cluster.directory.join("service account");
     std::fs::write(&bearer, "first\r\n").unwrap();
-    let settings = json!({"issuer": issuer, "jwks_url": format!("{issuer}/keys"), "bearer_file": bearer});
+    let settings =
+        json!({"issuer": issuer, "jwks_url": format!("{issuer}/keys"), "bearer_file": bearer});
     let site = site_trusting(cluster, settings).await;
     let whoami = async |signer: &Signer| {
         let token = signer.sign(&claims(&issuer, json!({})));

@@ -47,9 +47,12 @@ async fn documents(site: &Site, collection: &str, fields: Document) -> Vec<Docum
 /// All that a request can change in the run store, as text with a line for each document.
 pub async fn stored(site: &Site) -> String {
     let mut lines = Vec::new();
-    for (collection, fields) in
-        [("records", doc! {}), ("meta", doc! {}), ("runs", doc! {"body": 1}), ("blobs", doc! {"_id": 1})]
-    {
+    for (collection, fields) in [
+        ("records", doc! {}),
+        ("meta", doc! {}),
+        ("runs", doc! {"body": 1}),
+        ("blobs", doc! {"_id": 1}),
+    ] {
         lines.extend(documents(site, collection, fields).await.iter().map(Document::to_string));
     }
     lines.join("\n")
@@ -132,7 +135,10 @@ async fn every_route_refuses_no_token_a_lower_role_and_a_limited_token() {
     let limited = json!({"name": "limited", "role": "launch", "bots": ["another"]});
     let limited = holder(site, "owner", limited).await;
     let (url, before) = (site.publisher().url(), stored(site).await);
-    let (client, stranger) = (reqwest::Client::builder().no_proxy().build().unwrap(), Api::new(url, "bft.owner.boss.guess"));
+    let (client, stranger) = (
+        reqwest::Client::builder().no_proxy().build().unwrap(),
+        Api::new(url, "bft.owner.boss.guess"),
+    );
     for route in routes {
         let bare = client.request(route.method.clone(), format!("{url}{}", route.path));
         route.refuses(bare, 401, "no token").await;

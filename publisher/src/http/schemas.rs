@@ -23,7 +23,8 @@ pub fn split_variants(name: &str, schema: &mut Value) -> Vec<(String, Value)> {
     let Some(schema) = schema.as_object_mut().filter(|schema| schema.contains_key("oneOf")) else {
         return split;
     };
-    let [fields, required, _] = ["properties", "required", "type"].map(|it| schema.shift_remove(it));
+    let [fields, required, _] =
+        ["properties", "required", "type"].map(|it| schema.shift_remove(it));
     for variant in schema["oneOf"].as_array_mut().into_iter().flatten() {
         let mut own = variant.get("properties").and_then(Value::as_object).into_iter().flatten();
         let tag = own.find_map(|(_, field)| field["const"].as_str());

@@ -1,4 +1,6 @@
-use botferry_engine::fleet::{Fleet, FleetRefusal, HOLDS_MAX, Hold, Process, Scope, TENANT_HOLDS_MAX};
+use botferry_engine::fleet::{
+    Fleet, FleetRefusal, HOLDS_MAX, Hold, Process, Scope, TENANT_HOLDS_MAX,
+};
 use botferry_types::Digest;
 
 use crate::support::*;
