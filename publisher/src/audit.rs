@@ -1,7 +1,7 @@
 //! Audit rows for changes of the control plane. A run's launch is audited in the run's own record.
 
 use botferry_engine::lifecycle::AuditRow;
-use botferry_ledger::{Kind, LedgerError};
+use botferry_ledger::{Expiry, Kind, LedgerError};
 use botferry_store::{RecordWrite, Written};
 use botferry_types::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,10 @@ pub struct Audited(pub AuditRow);
 
 impl Kind for Audited {
     const KIND: &'static str = "audit";
+
+    fn expiry(&self) -> Option<Expiry> {
+        Some(Expiry::After(self.0.at))
+    }
 }
 
 impl Caller {

@@ -1,24 +1,29 @@
 //! From what a caller names to code that is frozen, compiled and durably stored.
 //!
-//! Results are kept, so launching an unchanged bot reads, compiles and uploads nothing.
+//! Results are kept, so launching an unchanged bot reads no file, and compiles and uploads nothing.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
+use std::sync::{
+    Arc, Mutex,
+    atomic::{AtomicU64, Ordering::SeqCst},
 };
 
 use botferry_bundle::{
-    Catalog, FreezeError, Frozen, Snapshot, Witness, compress, freeze_inline, freeze_named, thaw,
+    Catalog, FreezeError, Frozen, LayerRef, Snapshot, Witness, compress, freeze_inline,
+    freeze_named, thaw,
 };
 use botferry_engine::lifecycle::{Code, Run};
 use botferry_lang::Plan;
-use botferry_ledger::{Blob, Ledger, LedgerError, off_thread, parse_code};
+use botferry_ledger::{BLOB_GRACE, Blob, Ledger, LedgerError, off_thread, parse_code};
 use botferry_queue_schema::{INLINE_BLOBS_MAX, INLINE_BYTES_MAX, InlineBlob};
-use botferry_types::{Digest, Tenant};
+use botferry_types::{Digest, Tenant, Timestamp};
 use quick_cache::{Weighter, sync::Cache};
 use tokio::sync::Semaphore;
 
-use crate::{ApiError, refusal_of};
+use crate::{
+    ApiError,
+    bots::{Changes, Lookups, Resolver},
+    refusal_of,
+};
 
 /// Counted in bytes of encoded plans and of witnesses.
 const SHELF_BYTES_MAX: u64 = 256 << 20;
@@ -27,8 +32,8 @@ const FREEZES_AT_ONCE: usize = 4;
 /// A check of this many files takes less time than waking another thread.
 const ON_THREAD_STATS_MAX: usize = 16;
 /// Code that rides whole in the message needs the store only for a redelivery, so its records are
-/// looked at this seldom. Other code is looked up at each launch.
-const INLINE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// looked at once in this share of the grace period: a minute. Other code is looked up at each launch.
+const INLINE_CHECK_SHARE: u32 = 24 * 60;
 /// No real content that is larger compresses to what a message holds.
 const INLINE_CONTENT_BYTES_MAX: usize = 16 * INLINE_BYTES_MAX;
 
@@ -83,7 +88,11 @@ struct Shelved {
     prepared: Arc<Prepared>,
     witness: Witness,
     digests: Vec<Digest>,
-    records_seen: Mutex<Instant>,
+    /// By the wall clock, which goes on while a machine sleeps.
+    records_seen: Mutex<Timestamp>,
+    lookups: Lookups,
+    /// The count of changes under which `lookups` last held.
+    changes_seen: AtomicU64,
     weight: u64,
 }
 
@@ -101,12 +110,19 @@ pub struct Shelf {
     catalog: Arc<Catalog>,
     cache: Cache<(Tenant, OriginKey), Arc<Shelved>, ByWeight>,
     freezes: Semaphore,
+    changes: Changes,
 }
 
 impl Shelf {
     pub fn new(ledger: Ledger, catalog: Catalog) -> Self {
         let cache = Cache::with_weighter(256, SHELF_BYTES_MAX, ByWeight);
-        Self { ledger, catalog: catalog.into(), cache, freezes: Semaphore::new(FREEZES_AT_ONCE) }
+        Self {
+            ledger,
+            catalog: catalog.into(),
+            cache,
+            freezes: Semaphore::new(FREEZES_AT_ONCE),
+            changes: Changes::default(),
+        }
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -127,9 +143,12 @@ impl Shelf {
                 }
                 Ok(outdated) => drop(self.cache.remove_if(&key, |now| Arc::ptr_eq(now, &outdated))),
                 Err(vacancy) => {
-                    let shelved = Arc::new(self.freeze_and_store(tenant, origin).await?);
+                    let shelved = Arc::new(self.freeze_and_store(tenant, origin.clone()).await?);
                     let _ = vacancy.insert(shelved.clone());
-                    return Ok(shelved.prepared.clone());
+                    // A push during the freeze could have parted a parent from its child.
+                    if self.resolves_the_same(tenant, &shelved).await? {
+                        return Ok(shelved.prepared.clone());
+                    }
                 }
             }
         }
@@ -158,51 +177,89 @@ impl Shelf {
             let shelved = shelved.clone();
             off_thread(move || shelved.witness.still_holds()).await
         };
+        if !unedited {
+            return Ok(false);
+        }
+        let both = tokio::try_join!(
+            self.resolves_the_same(tenant, shelved),
+            self.is_stored(tenant, shelved)
+        );
+        Ok(both? == (true, true))
+    }
+
+    async fn resolves_the_same(
+        &self,
+        tenant: &Tenant,
+        shelved: &Shelved,
+    ) -> Result<bool, ApiError> {
+        if shelved.lookups.is_empty() {
+            return Ok(true);
+        }
+        let changes = self.changes.count(&self.ledger).await?;
+        let holds = shelved.changes_seen.load(SeqCst) == changes
+            || shelved.lookups.still_hold(&self.ledger, tenant).await?;
+        if holds {
+            shelved.changes_seen.store(changes, SeqCst);
+        }
+        Ok(holds)
+    }
+
+    async fn is_stored(&self, tenant: &Tenant, shelved: &Shelved) -> Result<bool, ApiError> {
         let records_seen = || shelved.records_seen.lock().expect("no holder panics");
         let rides_whole = shelved.prepared.inline.len() == shelved.digests.len();
-        if !unedited || (rides_whole && records_seen().elapsed() < INLINE_CHECK_INTERVAL) {
-            return Ok(unedited);
+        let now = Timestamp::now();
+        if rides_whole && now.since(*records_seen()) < *BLOB_GRACE / INLINE_CHECK_SHARE {
+            return Ok(true);
         }
         let stored = self.ledger.lacking(tenant, &shelved.digests).await?.is_empty();
         if stored {
-            *records_seen() = Instant::now();
+            *records_seen() = now;
         }
         Ok(stored)
     }
 
-    async fn freeze_and_store(&self, tenant: &Tenant, origin: Origin) -> Result<Shelved, ApiError> {
+    /// Runs blocking work that holds a collection in memory.
+    pub async fn in_turn<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
         let _turn = self.freezes.acquire().await.expect("never closed");
-        let catalog = self.catalog.clone();
+        off_thread(work).await
+    }
+
+    async fn freeze_and_store(&self, tenant: &Tenant, origin: Origin) -> Result<Shelved, ApiError> {
+        let changes = self.changes.count(&self.ledger).await?;
+        let _turn = self.freezes.acquire().await.expect("never closed");
+        let resolver = Arc::new(Resolver::new(&self.ledger, tenant, None));
+        let catalog = self.catalog.beneath(resolver.clone());
         let freeze: Box<dyn FnOnce() -> Result<Frozen, FreezeError> + Send> = match origin {
             Origin::Named(name) => Box::new(move || freeze_named(&catalog, &name)),
             Origin::Inline(source) => Box::new(move || freeze_inline(&catalog, &source)),
             Origin::Uploaded(snapshot) => {
-                let tars = self.uploaded_layers(tenant, &snapshot).await?;
+                let tars = self.uploaded_layers(tenant, &snapshot.layers).await?;
                 Box::new(move || thaw(&snapshot, tars))
             }
         };
-        let (shelved, blobs) = off_thread(move || shelve(freeze()?)).await?;
+        let (shelved, blobs) =
+            off_thread(move || shelve(freeze()?, resolver.lookups(), changes)).await?;
         self.ledger.store(tenant, blobs).await?;
         Ok(shelved)
     }
 
-    async fn uploaded_layers(
+    pub async fn uploaded_layers(
         &self,
         tenant: &Tenant,
-        snapshot: &Snapshot,
+        layers: &[LayerRef],
     ) -> Result<Vec<bytes::Bytes>, ApiError> {
         let missing = |digests: Vec<Digest>| {
-            ApiError::new("layers_missing", "some of the snapshot's layers are not stored")
+            ApiError::new("layers_missing", "some of the layers are not stored")
                 .hint("send each with PUT /api/layers/{digest}, and then ask again")
                 .detail("missing", digests)
         };
-        let digests: Vec<Digest> = snapshot.layers.iter().map(|layer| layer.digest).collect();
+        let digests: Vec<Digest> = layers.iter().map(|layer| layer.digest).collect();
         let lacking = self.ledger.lacking(tenant, &digests).await?;
         if !lacking.is_empty() {
             return Err(missing(lacking));
         }
         let mut tars = Vec::new();
-        for layer in &snapshot.layers {
+        for layer in layers {
             let tar = match self.ledger.content(tenant, &layer.digest).await {
                 Err(LedgerError::BlobMissing(_) | LedgerError::BlobCorrupt { .. }) => {
                     return Err(missing(vec![layer.digest]));
@@ -225,7 +282,11 @@ fn digests(code: &Code, snapshot: &Snapshot) -> Vec<Digest> {
     [code.snapshot, code.plan].into_iter().chain(layers).collect()
 }
 
-fn shelve(frozen: Frozen) -> Result<(Shelved, Vec<Blob>), ApiError> {
+fn shelve(
+    frozen: Frozen,
+    lookups: Lookups,
+    changes: u64,
+) -> Result<(Shelved, Vec<Blob>), ApiError> {
     let Frozen { bot, snapshot, layers, compilation, witness, .. } = frozen;
     let plan = compilation.plan.ok_or_else(|| refusal_of(&bot, &compilation.diagnostics))?;
     let (snapshot_blob, plan_blob) = (Blob::new(snapshot.to_bytes()), Blob::new(plan.to_bytes()));
@@ -233,6 +294,7 @@ fn shelve(frozen: Frozen) -> Result<(Shelved, Vec<Blob>), ApiError> {
         snapshot: snapshot_blob.digest,
         plan: plan_blob.digest,
         workflow_hash: plan.workflow_hash(),
+        bundles: lookups.sources(&snapshot),
     };
     let weight = (plan_blob.content.len() + witness.cost() * 256 + INLINE_BYTES_MAX) as u64;
     let layers = layers.into_iter().map(|layer| Blob { digest: layer.digest, content: layer.tar });
@@ -241,7 +303,9 @@ fn shelve(frozen: Frozen) -> Result<(Shelved, Vec<Blob>), ApiError> {
         digests: digests(&code, &snapshot),
         prepared: Arc::new(Prepared { bot, code, plan: plan.into(), inline: riders(&blobs) }),
         witness,
-        records_seen: Mutex::new(Instant::now()),
+        records_seen: Mutex::new(Timestamp::now()),
+        lookups,
+        changes_seen: changes.into(),
         weight,
     };
     Ok((shelved, blobs))

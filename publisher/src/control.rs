@@ -312,6 +312,10 @@ impl Publisher {
         next: Continuation,
         note: Option<String>,
     ) -> Result<Run, ApiError> {
+        if !self.ledger.bequeath(parent).await? {
+            let message = format!("run {} went on while it was being read", parent.run_id);
+            return Err(ApiError::new("run_changed", message).hint("ask again"));
+        }
         let run_id = match invocation.retry {
             0 => invocation.id.clone(),
             _ => parent.run_id.successor(),

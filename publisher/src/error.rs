@@ -104,7 +104,13 @@ impl From<LedgerError> for ApiError {
 
 impl From<FreezeError> for ApiError {
     fn from(error: FreezeError) -> Self {
-        Self::of(&error)
+        match error {
+            // So that an outage is still known as one.
+            FreezeError::Stored(cause) => cause
+                .downcast::<LedgerError>()
+                .map_or_else(|other| Self::of(&FreezeError::Stored(other)), Self::from),
+            other => Self::of(&other),
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use botferry_engine::{
     Reason,
     lifecycle::{AuditRow, Trigger},
 };
-use botferry_ledger::Kind;
+use botferry_ledger::{Expiry, Kind};
 use botferry_types::{RunId, Timestamp, error_chain};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -40,6 +40,10 @@ pub struct InvocationRecord {
 
 impl Kind for InvocationRecord {
     const KIND: &'static str = "invocation";
+
+    fn expiry(&self) -> Option<Expiry> {
+        Some(Expiry::After(self.at))
+    }
 }
 
 impl InvocationRecord {

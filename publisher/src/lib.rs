@@ -46,6 +46,7 @@ use tokio_util::sync::CancellationToken;
 use access::Caller;
 pub use access::{Issuers, TENANT_HEADER};
 pub use error::{ApiError, refusal_of};
+pub use gc::{GcReport, Removed, Retention};
 pub use upkeep::Upkeep;
 
 pub struct Options {
@@ -55,6 +56,7 @@ pub struct Options {
     pub epoch: u64,
     /// How long a frozen publisher can hold up `rollout promote`.
     pub lease: Duration,
+    pub retention: Retention,
 }
 
 pub struct Publisher {
@@ -65,6 +67,8 @@ pub struct Publisher {
     recent_census: fleet::RecentCensus,
     access: access::Access,
     shelf: code::Shelf,
+    changing_bots: tokio::sync::Mutex<()>,
+    collector: gc::Collector,
     outbox: Arc<outbox::Outbox>,
     waiters: Arc<waiters::Waiters>,
     listings: http::Listings,
@@ -83,6 +87,8 @@ impl Publisher {
             recent_census: Default::default(),
             access: access::Access::new(&options.admin_token, options.issuers),
             shelf: code::Shelf::new(ledger.clone(), options.catalog),
+            changing_bots: Default::default(),
+            collector: gc::Collector::new(options.retention),
             outbox: Arc::new(outbox::Outbox::new(ledger.clone(), membership.clone())),
             waiters: waiters::Waiters::start(ledger.broker.listen()),
             listings: http::Listings::default(),

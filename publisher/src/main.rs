@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::Context as _;
 use botferry_bundle::Catalog;
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
-use botferry_publisher::{Issuers, Options, Publisher, doctor::admin_token};
+use botferry_publisher::{Issuers, Options, Publisher, Retention, doctor::admin_token};
 use botferry_server::{LogSettings, Services};
 use clap::Parser;
 
@@ -35,6 +35,8 @@ struct Settings {
     /// A directory of bundles, one per subdirectory
     #[arg(long, env = "BOTFERRY_CATALOG", value_name = "BOTFERRY_CATALOG")]
     catalog: Option<PathBuf>,
+    #[command(flatten)]
+    retention: Retention,
 }
 
 fn main() -> ExitCode {
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
             issuers: settings.oidc_issuers.unwrap_or_default(),
             epoch: settings.services.epoch,
             lease: settings.lease,
+            retention: settings.retention,
         };
         let ledger = settings.services.open().await?;
         let publisher = Publisher::new(ledger, options, botferry_server::termination()?);

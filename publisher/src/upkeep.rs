@@ -46,6 +46,7 @@ impl Upkeep {
         let abandoned = Sweeper::new(self.publisher.clone());
         tokio::join!(
             outbox.record_confirms(),
+            self.publisher.collect_garbage_periodically(),
             repeat!("the relay", PASS_INTERVAL, unconfirmed.send_unconfirmed()),
             repeat!("the check for lost messages", LOST_MESSAGE_INTERVAL, lost.send_lost()),
             repeat!("recovery", PASS_INTERVAL, abandoned.recover_abandoned()),

@@ -22,7 +22,9 @@ use clap::{Parser, ValueEnum};
 
 use crate::bundles::{S_MAX, S_MEDIUM, S_SMALL};
 use crate::report::Row;
-use crate::workloads::{checkpoint, cli, drain, growth, latency, memory, shipping, validate};
+use crate::workloads::{
+    checkpoint, cli, drain, growth, history, latency, memory, shipping, validate,
+};
 
 const INTERRUPTED: u8 = 130;
 
@@ -64,6 +66,8 @@ enum Workload {
     Growth,
     /// What an operation uploads from a workspace of 10,000 files
     Checkpoint,
+    /// Launching and listing with 100,000 stored runs, against 10,000
+    History,
 }
 
 impl Settings {
@@ -83,6 +87,9 @@ impl Settings {
             Workload::Cli => cli::measure(self.choose(9, 1)).await,
             Workload::Validate => validate::measure(&self.corpus, self.choose(51, 3)).await,
             Workload::Growth => growth::measure(self.choose(1000, 100), self.choose(3, 1)).await,
+            Workload::History => {
+                history::measure(self.choose(10_000, 60), self.choose(201, 3)).await
+            }
             Workload::Checkpoint => checkpoint::measure().await,
         }
     }

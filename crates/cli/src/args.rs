@@ -12,6 +12,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use crate::{
     access::{Tenants, Tokens},
     audit::Audit,
+    bots::Bots,
     dead_letters::Dlq,
     fleet::{Held, Rollout},
 };
@@ -63,6 +64,9 @@ pub struct Target {
     pub lease: std::time::Duration,
     #[command(flatten)]
     pub tools: ToolSettings,
+    /// A cluster's is set on its publishers.
+    #[command(flatten, next_help_heading = "The embedded store")]
+    pub retention: botferry_publisher::Retention,
     #[command(flatten)]
     pub models: ModelSettings,
     #[command(flatten)]
@@ -130,6 +134,8 @@ pub enum Command {
     /// Make, list and revoke tokens
     #[command(subcommand)]
     Tokens(Tokens),
+    /// Store bots, to launch them by name
+    Bots(Bots),
     /// See who launched or changed what
     #[command(subcommand)]
     Audit(Audit),
@@ -149,6 +155,12 @@ pub enum Command {
     /// Inspect and clear the dead-letter queue
     #[command(subcommand)]
     Dlq(Dlq),
+    /// Remove what is past its retention period, and the blobs that nothing needs
+    Gc {
+        /// Only count what would go
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Check each service, permission and setting, and say how to fix what is wrong
     ///
     /// With BOTFERRY_URL, the publisher checks its cluster. With the servers' own settings in the

@@ -86,6 +86,7 @@ impl Embedded {
             admin_token: token.clone(),
             issuers: Default::default(),
             lease: target.lease,
+            retention: target.retention.clone(),
             epoch: 0,
         };
         let publisher = Publisher::new(ledger.clone(), options, stopping.clone());

@@ -6,6 +6,7 @@ mod args;
 mod audit;
 mod author;
 mod batch;
+mod bots;
 mod bulk;
 mod client;
 mod dead_letters;
@@ -13,6 +14,7 @@ mod doctor;
 mod embedded;
 mod fleet;
 mod follow;
+mod gc;
 mod launch;
 mod listing;
 mod output;
@@ -51,6 +53,8 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Pack { directory, output: file } => author::pack(output, &directory, file),
         Command::Tenants(command) => access::tenants(&connect().await?, output, command).await,
         Command::Tokens(command) => access::tokens(&connect().await?, output, command).await,
+        Command::Bots(command) => bots::execute(&connect().await?, output, command).await,
+        Command::Gc { dry_run } => gc::execute(&connect().await?, output, dry_run).await,
         Command::Audit(command) => audit::execute(&connect().await?, output, command).await,
         Command::Rollout(command) => fleet::rollout(&connect().await?, output, command).await,
         Command::Hold { held, reason } => {

@@ -192,6 +192,10 @@ pub fn outcome(run: &RunSummary, detail: &Value) -> String {
 pub fn detail(run: &RunSummary, detail: &Value) -> String {
     let mut shown = format!("run       {}\nbot       {}\n", run.run_id, run.bot);
     shown += &format!("snapshot  {}\ncreated   {}\n", run.snapshot, run.created_at);
+    for (bundle, source) in &run.bundles {
+        let version = source.version.map(|version| format!(", version {version}"));
+        shown += &format!("bundle    {bundle} ({}{})\n", source.tier, version.unwrap_or_default());
+    }
     if let Some(lineage) = &run.lineage {
         shown += &format!("lineage   {} from {}\n", name(lineage.relation), lineage.parent_run_id);
     }

@@ -141,10 +141,15 @@ async fn read(ledger: &Ledger, tenant: &Tenant, source: Source) -> Result<Named,
 
 impl Ledger {
     /// Counts all that a descendant can inherit from a run as used, so that it outlives the run.
-    /// False if the run is no longer as it was read: some of it may have gone already.
+    /// False if the run has moved on since it was read: some of it may have gone already.
     pub async fn bequeath(&self, run: &Run) -> Result<bool, LedgerError> {
         let mut reach = Reach::new(self, &run.tenant, HashSet::new());
-        reach.add_text(&serde_json::to_string(&(&run.launch, &run.progress)).expect("plain data"));
+        let estate =
+            |run: &Run| serde_json::to_string(&(&run.launch, &run.progress)).expect("plain data");
+        reach.add_text(&estate(run));
+        if reach.mentioned.is_empty() {
+            return Ok(true);
+        }
         // Damage is left for the runner to find, which says so on the descendant.
         let _ = reach.add_workspace(run);
         while let Err(error) = reach.follow().await {
@@ -152,11 +157,8 @@ impl Ledger {
                 return Err(error);
             }
         }
-        if reach.kept.is_empty() {
-            return Ok(true);
-        }
         self.lacking(&run.tenant, &Vec::from_iter(reach.kept)).await?;
-        Ok(self.runs.get(&run.key()).await?.is_some_and(|row| row.revision == run.revision))
+        Ok(estate(self.load(&run.key()).await?.run()) == estate(run))
     }
 }
 

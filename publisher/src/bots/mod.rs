@@ -1,5 +1,19 @@
-//! Stored bots.
+//! The bot authority: a team's stored bots, over the platform's, over the baked catalog.
 
-use crate::http::Routes;
+mod authority;
+mod change;
+mod history;
+mod routes;
 
-pub fn routes(_: &mut Routes) {}
+use botferry_engine::lifecycle::Tier;
+use botferry_types::Tenant;
+
+pub use self::{
+    authority::{Changes, Lookups, Resolver},
+    history::StoredBot,
+    routes::routes,
+};
+
+fn tier_of(owner: &Tenant) -> Tier {
+    if *owner == Tenant::platform() { Tier::Platform } else { Tier::Team }
+}

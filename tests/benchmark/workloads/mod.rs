@@ -4,6 +4,7 @@ pub mod checkpoint;
 pub mod cli;
 pub mod drain;
 pub mod growth;
+pub mod history;
 pub mod latency;
 pub mod memory;
 pub mod shipping;

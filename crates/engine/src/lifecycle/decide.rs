@@ -59,9 +59,17 @@ impl Run {
         }
         let (snapshot, plan, started_at) = (self.code.snapshot, self.code.plan, self.updated_at);
         let id = Digest::of(format!("{}/{dispatch}/{snapshot}/{plan}/{started_at}", self.key()));
-        let usage = Default::default();
-        let attempt =
-            Attempt { id, snapshot, plan, runner: runner.clone(), epoch, started_at, usage };
+        let (bundles, usage) = (self.code.bundles.clone(), Default::default());
+        let attempt = Attempt {
+            id,
+            snapshot,
+            plan,
+            bundles,
+            runner: runner.clone(),
+            epoch,
+            started_at,
+            usage,
+        };
         self.attempts.push(attempt.clone());
         self.state = State::Running { runner: runner.clone(), reports: 0, request: None };
         self.damaged_messages = 0;

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use botferry_types::{Digest, PoolName, RunId, RunKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Client, EventKind, Journal, Progress, Run, State, Stored, Trigger};
+use super::{BundleSources, Client, EventKind, Journal, Progress, Run, State, Stored, Trigger};
 
 /// The bytes that a run executes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct Code {
     pub snapshot: Digest,
     pub plan: Digest,
     pub workflow_hash: Digest,
+    #[serde(default, skip_serializing_if = "BundleSources::is_empty")]
+    pub bundles: BundleSources,
 }
 
 /// What the caller asked for. It survives every resume and passes to every descendant.

@@ -15,6 +15,7 @@ mod event;
 mod launch;
 mod report;
 mod run;
+mod tier;
 mod view;
 
 pub use audit::{AuditRow, Client, Trigger};
@@ -26,4 +27,5 @@ pub use launch::{
     Admission, Code, Idempotency, Invocation, Launch, Lineage, Relation, RetryPolicy,
 };
 pub use run::{Answer, Attempt, Child, End, Pause, Progress, Request, Run, State, Status};
+pub use tier::{BundleSource, BundleSources, Tier};
 pub use view::{OperationView, PauseView, Quality, RunDetail, RunSummary};

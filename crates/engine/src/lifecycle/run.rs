@@ -7,7 +7,7 @@ use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Checkpoint, Code, Invocation, Journal, Launch, Lineage, Stored};
+use super::{BundleSources, Checkpoint, Code, Invocation, Journal, Launch, Lineage, Stored};
 use crate::{
     Metered, Reason, Tally,
     graph::{Operation, Question},
@@ -139,6 +139,8 @@ pub struct Attempt {
     pub id: Digest,
     pub snapshot: Digest,
     pub plan: Digest,
+    #[serde(default)]
+    pub bundles: BundleSources,
     pub runner: RunnerId,
     pub epoch: u64,
     pub started_at: Timestamp,

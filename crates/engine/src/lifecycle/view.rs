@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Attempt, Child, End, EndedOperation, Lineage, OperationStatus, Relation, Run, State, Status,
+    Attempt, BundleSources, Child, End, EndedOperation, Lineage, OperationStatus, Relation, Run,
+    State, Status,
 };
 use crate::{Metered, Reason, Tally, graph::AnswerField};
 
@@ -19,6 +20,9 @@ pub struct RunSummary {
     pub status: Status,
     pub reason: Option<Reason>,
     pub snapshot: Digest,
+    /// The tier and version of each of the snapshot's bundles that was found by name.
+    #[serde(default)]
+    pub bundles: BundleSources,
     pub lineage: Option<Lineage>,
     pub pause: Option<PauseView>,
     pub quality: Option<Quality>,
@@ -109,6 +113,10 @@ impl Run {
             status: self.status_of(child),
             reason: end.and_then(|end| end.reason.clone()).or(pause.map(|p| p.reason.clone())),
             snapshot: child.and(attempts.last()).map_or(self.code.snapshot, |last| last.snapshot),
+            bundles: child
+                .and(attempts.last())
+                .map_or(&self.code.bundles, |last| &last.bundles)
+                .clone(),
             lineage: child.map_or(self.lineage.clone(), |child| {
                 Some(Lineage {
                     parent_run_id: child.parent.clone(),

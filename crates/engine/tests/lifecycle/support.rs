@@ -33,6 +33,7 @@ pub fn admission<'a>() -> Admission<'a> {
             snapshot: Digest::of("s"),
             plan: Digest::of("p"),
             workflow_hash: Digest::of("w"),
+            bundles: Default::default(),
         },
         invocation: Invocation {
             id: key.run_id.clone(),
