@@ -3,5 +3,6 @@
 #[macro_use]
 mod support;
 
+mod claw;
 mod skills;
 mod usage;
