@@ -47,6 +47,7 @@ async fn each_tool_does_its_job_or_tells_the_model_why_not() {
     let stage = Stage::embedded().await;
     stage.write("bot/main.bot", one_agent(MODEL, ALL));
     stage.write("bot/skills/tidy.md", "Sweep first.");
+    let nested = |depth| format!("{}bin{}", "{".repeat(depth), "}".repeat(depth));
     let odd = "-a dir/$(é) 'x'.txt";
     let cases = vec![
         (write(odd, "\u{feff}one\r\ntwo\r\ntwo\r\n"), "Wrote 18 bytes"),
@@ -68,6 +69,8 @@ async fn each_tool_does_its_job_or_tells_the_model_why_not() {
         (read("bin"), "Error: `bin` is not a text file"),
         (("glob", json!({"pattern": "**/*.{js,ts}"})), "src/a.js\nsrc/deep/b.ts$"),
         (("glob", json!({"pattern": "deep/*", "path": "src"})), "src/deep/b.ts$"),
+        (("glob", json!({"pattern": nested(64)})), "bin$"),
+        (("glob", json!({"pattern": nested(65)})), "Error: the pattern has over 64 braces"),
         (("glob", json!({"pattern": "[a"})), "Error: error parsing glob"),
         (("grep", json!({"pattern": "le+t (x|y)", "glob": "*.ts"})), "src/deep/b.ts:1:let x\n$"),
         (("grep", json!({"pattern": "let", "path": "src/a.js"})), "src/a.js:1:let x\n$"),

@@ -5,9 +5,11 @@ use std::{fmt::Write as _, path::Path, time::Duration};
 
 use base64::Engine as _;
 use botferry_engine::graph::Cause;
-use globset::GlobBuilder;
 
-use super::{Trouble, permission::Rules};
+use super::{
+    Trouble,
+    permission::{Rules, compile_glob},
+};
 use crate::{CAPTURE_BYTES_MAX, Captured, Halt, Host, capture, conversation::Image};
 
 /// Ends a wait for a pipe or a device.
@@ -102,8 +104,7 @@ async fn list(
     let root = operand(root.filter(|root| !root.is_empty()).unwrap_or("."));
     let pattern = pattern.trim_start_matches("./");
     let pattern = if pattern.contains('/') { pattern.into() } else { format!("**/{pattern}") };
-    let glob = GlobBuilder::new(&pattern).literal_separator(true).build();
-    let glob = glob.map_err(|error| error.to_string())?.compile_matcher();
+    let glob = compile_glob(&pattern, true)?;
     let argv = ["find", "-H", &root, "-name", ".git", "-prune", "-o", "-type", "f", "-print0"];
     let found = run(host, &argv, &[]).await?;
     // One directory that cannot be read does not spoil the rest.

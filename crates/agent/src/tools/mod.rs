@@ -6,6 +6,7 @@
 pub mod action;
 pub mod builtin;
 mod files;
+mod html;
 mod mcp;
 pub mod permission;
 mod web;
@@ -28,6 +29,8 @@ use crate::{Agents, Halt, Host, capture, conversation::Call};
 pub const ANSWER_TOOL: &str = "structured_output";
 /// About 8,000 tokens, which every later turn pays for again.
 const RESULT_BYTES_MAX: usize = 30 << 10;
+/// Of the arguments that a person is asked to allow. A question has a limit of its own.
+const ASKED_BYTES_MAX: usize = 64 << 10;
 const COMMAND_SECONDS_DEFAULT: u64 = 120;
 const COMMAND_SECONDS_MAX: u64 = 3600;
 /// Providers take no longer name.
@@ -242,7 +245,8 @@ impl<'a> Toolbox<'a> {
         match (verdict, reply) {
             (Verdict::Deny, _) => Course::Settled(Err("the bot's rules forbid this call".into())),
             (Verdict::Ask, None) => {
-                let text = format!("May the agent call `{name}` with {}?", call.arguments);
+                let arguments = shorten(&self.host.mask(call.arguments.clone()), ASKED_BYTES_MAX);
+                let text = format!("May the agent call `{name}` with {arguments}?");
                 Course::Ask { text, is_permission: true }
             }
             (_, None | Some("allow")) => Course::Execute,

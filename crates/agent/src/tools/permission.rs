@@ -6,10 +6,13 @@
 use std::path::{Component, Path, PathBuf};
 
 use botferry_engine::graph::{Access, Permission, PermissionMode};
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{GlobBuilder, GlobSet};
 use reqwest::Url;
 
 use super::{action::Action, builtin::Builtin};
+
+/// They nest, and the library recurses into them.
+const BRACES_MAX: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -179,13 +182,20 @@ fn split(rule: &str) -> (&str, &str) {
     rule.strip_suffix(')').and_then(|rule| rule.split_once('(')).unwrap_or((rule, "*"))
 }
 
+/// In a path, `*` stops at `/`.
+pub fn compile_glob(pattern: &str, is_path: bool) -> Result<GlobSet, String> {
+    if pattern.matches('{').count() > BRACES_MAX {
+        return Err(format!("the pattern has over {BRACES_MAX} braces"));
+    }
+    let glob = GlobBuilder::new(pattern).literal_separator(is_path).backslash_escape(false).build();
+    // Unlike a single matcher, a set returns an error for a pattern that is too large.
+    glob.and_then(|glob| GlobSet::new([glob])).map_err(|error| error.to_string())
+}
+
 /// What is no valid pattern stands for itself.
-fn compile(pattern: &str, is_path: bool) -> GlobMatcher {
-    let build = |pattern: &str| {
-        GlobBuilder::new(pattern).literal_separator(is_path).backslash_escape(false).build()
-    };
-    let glob = build(pattern).or_else(|_| build(&globset::escape(pattern)));
-    glob.expect("an escaped pattern is valid").compile_matcher()
+fn compile(pattern: &str, is_path: bool) -> GlobSet {
+    let literal = |_| compile_glob(&globset::escape(pattern), is_path);
+    compile_glob(pattern, is_path).or_else(literal).unwrap_or_default()
 }
 
 /// Only `*` is special.

@@ -6,10 +6,11 @@ use botferry_egress::{Egress, EgressError, Redirects};
 use botferry_types::Coded as _;
 use reqwest::{Response, header::CONTENT_TYPE};
 
+use super::html;
+
 const TIME_MAX: Duration = Duration::from_secs(30);
 /// The rest is not read. Far less fits into a result, even when most of a page is markup.
 const PAGE_BYTES_MAX: usize = 2 << 20;
-const LINE_WIDTH: usize = 200;
 
 /// The start of a body.
 pub async fn read_body(mut response: Response, bytes_max: usize) -> reqwest::Result<Vec<u8>> {
@@ -37,15 +38,13 @@ pub async fn fetch(egress: &Egress, url: &str) -> Result<String, String> {
         Ok((response.status(), is_html, read_body(response, PAGE_BYTES_MAX).await?))
     };
     let (status, is_html, body) = get.await.map_err(explain)?;
-    let text = if is_html {
-        let config = || html2text::config::plain().allow_width_overflow();
-        let render = move || config().string_from_read(&body[..], LINE_WIDTH);
-        let rendered = tokio::task::spawn_blocking(render).await.ok().and_then(Result::ok);
-        rendered.ok_or("the page cannot be shown as text")?
-    } else if body.contains(&0) {
+    if body.contains(&0) {
         return Err("it is not text".into());
-    } else {
-        String::from_utf8_lossy(&body).into()
-    };
+    }
+    let mut text = String::from_utf8_lossy(&body).into_owned();
+    if is_html {
+        let rendering = tokio::task::spawn_blocking(move || html::to_text(&text));
+        text = rendering.await.map_err(|_| "the page cannot be shown as text")?;
+    }
     if status.is_success() { Ok(text) } else { Err(format!("status {status}\n{text}")) }
 }
