@@ -1,5 +1,7 @@
 //! Admission: the one path by which a run comes to exist.
 
+use std::sync::Arc;
+
 use botferry_engine::{
     graph::{Inputs, Rehearsal, bind_inputs, cost_cap_warning},
     lifecycle::{Admission, Idempotency, Invocation, Launch, Run, Spill, Stored},
@@ -12,7 +14,7 @@ use botferry_types::{Coded as _, Digest, RunId, RunKey, Tenant, Timestamp, error
 
 use crate::{
     ApiError, Caller, Publisher,
-    code::Origin,
+    code::{Origin, Prepared},
     request::{LaunchRequest, RetryRequest, check_items, duration},
 };
 
@@ -93,12 +95,12 @@ impl Publisher {
         }
     }
 
-    async fn launch_anew(
+    /// Every check of a request, and the storing of all that its run would name.
+    pub(crate) async fn check_launch(
         &self,
         caller: &Caller,
         request: LaunchRequest,
-        idempotency: Option<Idempotency>,
-    ) -> Result<Run, ApiError> {
+    ) -> Result<(Launch, Arc<Prepared>), ApiError> {
         let origin = Origin::choose(request.bot, request.source, request.snapshot)?
             .ok_or_else(|| ApiError::invalid("give `bot` or `source` to say what to run"))?;
         let timeout = request.timeout.map(|text| duration("timeout", &text)).transpose()?;
@@ -111,6 +113,9 @@ impl Publisher {
         check_items("rebuildable", request.rebuildable.iter())?;
         botferry_workspace::check_rebuildable(&request.rebuildable)
             .map_err(|e| ApiError::of(&e))?;
+        if let Some(url) = &request.callback {
+            self.check_callback(&caller.tenant, url).await?;
+        }
 
         let named = matches!(origin, Origin::Named(_));
         let prepared = self.shelf.prepare(&caller.tenant, origin).await?;
@@ -134,7 +139,18 @@ impl Publisher {
             without: request.without,
             rebuildable: request.rebuildable,
             retry,
+            callback: request.callback,
         };
+        Ok((launch, prepared))
+    }
+
+    async fn launch_anew(
+        &self,
+        caller: &Caller,
+        request: LaunchRequest,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Run, ApiError> {
+        let (launch, prepared) = self.check_launch(caller, request).await?;
         let workflow = prepared.plan.entry_workflow().name.clone();
         let invocation = Invocation { workflow, ..caller.invocation(idempotency) };
         let key = RunKey::new(&caller.tenant, &invocation.id);

@@ -26,6 +26,8 @@ mod schedules;
 mod secrets;
 mod server;
 mod sharing;
+mod signing;
+mod stored_launch;
 mod sweeper;
 mod upkeep;
 mod waiters;
@@ -37,6 +39,7 @@ use std::{
 };
 
 use botferry_bundle::Catalog;
+use botferry_egress::{AddressRule, Egress};
 use botferry_engine::fleet::Role;
 use botferry_ledger::{Ledger, Membership};
 use botferry_server::Setbacks;
@@ -47,12 +50,16 @@ use access::Caller;
 pub use access::{Issuers, TENANT_HEADER};
 pub use error::{ApiError, refusal_of};
 pub use gc::{GcReport, Removed, Retention};
+pub use schedules::ScheduleRequest;
 pub use upkeep::Upkeep;
+pub use webhooks::{WebhookFormat, WebhookRequest};
 
 pub struct Options {
     pub catalog: Catalog,
     pub admin_token: String,
     pub issuers: Issuers,
+    /// Where callbacks may go.
+    pub addresses: AddressRule,
     pub epoch: u64,
     /// How long a frozen publisher can hold up `rollout promote`.
     pub lease: Duration,
@@ -66,6 +73,7 @@ pub struct Publisher {
     is_member: AtomicBool,
     recent_census: fleet::RecentCensus,
     access: access::Access,
+    egress: Egress,
     shelf: code::Shelf,
     changing_bots: tokio::sync::Mutex<()>,
     collector: gc::Collector,
@@ -86,6 +94,7 @@ impl Publisher {
             is_member: false.into(),
             recent_census: Default::default(),
             access: access::Access::new(&options.admin_token, options.issuers),
+            egress: Egress::new(options.addresses),
             shelf: code::Shelf::new(ledger.clone(), options.catalog),
             changing_bots: Default::default(),
             collector: gc::Collector::new(options.retention),

@@ -4,6 +4,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::Context as _;
 use botferry_bundle::Catalog;
+use botferry_egress::AddressRule;
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
 use botferry_publisher::{Issuers, Options, Publisher, Retention, doctor::admin_token};
 use botferry_server::{LogSettings, Services};
@@ -17,6 +18,8 @@ struct Settings {
     services: Services,
     #[command(flatten)]
     log: LogSettings,
+    #[command(flatten)]
+    addresses: AddressRule,
     /// host:port of the API
     #[arg(long, env = "BOTFERRY_LISTEN", value_name = "BOTFERRY_LISTEN")]
     #[arg(default_value = "127.0.0.1:7420")]
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
         let options = Options {
             catalog,
             admin_token,
+            addresses: settings.addresses,
             issuers: settings.oidc_issuers.unwrap_or_default(),
             epoch: settings.services.epoch,
             lease: settings.lease,

@@ -53,6 +53,9 @@ pub struct LaunchRequest {
     /// Scripted answers by node. With it, the run is a rehearsal and calls no model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rehearsal: Option<Value>,
+    /// A URL that gets a signed request whenever the run pauses or ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub callback: Option<String>,
     /// In place of the `Idempotency-Key` header.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,

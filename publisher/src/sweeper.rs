@@ -137,6 +137,7 @@ impl Sweeper {
         let mut record = publisher.ledger.load(key).await?;
         let run = record.run();
         publisher.ledger.project(run, |_| true).await?;
+        publisher.record_callbacks(run).await?;
         let command = match run.state {
             State::Delayed { wait } if due.is_none() => {
                 return Ok(Some(Due::At(Instant::now() + wait)));

@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use botferry_ledger::LedgerError;
 use botferry_types::{RunKey, error_chain};
 
-use crate::{ApiError, Publisher, relay::Relay, sweeper::Sweeper};
+use crate::{
+    ApiError, Publisher, callbacks::Courier, relay::Relay, schedules::Timekeeper, sweeper::Sweeper,
+};
 
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
 /// Counting a backlog costs more than the other passes, and is seldom of use.
@@ -44,11 +46,15 @@ impl Upkeep {
         let mut unconfirmed = Relay::new(ledger.clone(), outbox.clone());
         let mut lost = Relay::new(ledger.clone(), outbox.clone());
         let abandoned = Sweeper::new(self.publisher.clone());
+        let mut timekeeper = Timekeeper::new(self.publisher.clone());
+        let mut courier = Courier::new(self.publisher.clone());
         tokio::join!(
             outbox.record_confirms(),
             self.publisher.collect_garbage_periodically(),
             repeat!("the relay", PASS_INTERVAL, unconfirmed.send_unconfirmed()),
             repeat!("the check for lost messages", LOST_MESSAGE_INTERVAL, lost.send_lost()),
+            repeat!("firing schedules", PASS_INTERVAL, timekeeper.fire_due()),
+            repeat!("sending callbacks", PASS_INTERVAL, courier.send_due()),
             repeat!("recovery", PASS_INTERVAL, abandoned.recover_abandoned()),
             repeat!("owed work", PASS_INTERVAL, self.sweeper.pay_debts()),
         );

@@ -7,6 +7,7 @@ use mongodb::bson::{Document, doc};
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
+use crate::callbacks::{callback, cancelled_run};
 use crate::callers::{admin_of_new, done, holder};
 
 /// The name of everything that the owner has.
@@ -29,11 +30,21 @@ const OVERSIZED_BYTES: usize = (16 << 20) + 1;
 pub async fn furnish(site: &Site, owner: &Api) -> String {
     site.write(&format!("{NAME}/main.bot"), one_tool("true"));
     let things = [(Method::POST, "/api/tokens".to_owned(), json!({"name": NAME, "role": "view"}))];
+    let launch = json!({"bot": NAME});
+    let triggers = [
+        ("schedules", json!({"name": NAME, "cron": "@yearly", "launch": launch})),
+        ("webhooks", json!({"name": NAME, "format": "github", "launch": launch})),
+    ];
+    for (collection, body) in triggers {
+        done(owner.post(&format!("/api/{collection}"), &body).await);
+    }
     for (method, path, body) in things {
         done(Reply::to(owner.request(method, &path).json(&body)).await);
     }
-    let run = owner.launch(&json!({"bot": NAME})).await.unwrap();
-    done(owner.post(&format!("/api/runs/{run}/cancel"), &json!({})).await);
+    // The address rule ends its callback at the first attempt.
+    let run =
+        cancelled_run(owner, NAME, &site.publisher().url().replace("127.0.0.1", "localhost")).await;
+    callback(owner, &run, "failed").await;
     run
 }
 
@@ -106,6 +117,7 @@ impl Stage {
                 "{id}" => run.clone(),
                 "{digest}" => format!("sha256:{}", "0".repeat(64)),
                 "{version}" => "1".into(),
+                "{name}" if template.starts_with("/api/callbacks/") => format!("{run}-0001"),
                 _ if part.starts_with('{') => NAME.into(),
                 _ => part.into(),
             });

@@ -15,6 +15,8 @@ use crate::{
     bots::Bots,
     dead_letters::Dlq,
     fleet::{Held, Rollout},
+    schedules::Schedules,
+    webhooks::{Callbacks, Webhooks},
 };
 
 const EXAMPLES: &str = "\
@@ -136,6 +138,15 @@ pub enum Command {
     Tokens(Tokens),
     /// Store bots, to launch them by name
     Bots(Bots),
+    /// Launch bots at set times
+    #[command(subcommand)]
+    Schedules(Schedules),
+    /// Launch bots when another system sends a signed delivery
+    #[command(subcommand)]
+    Webhooks(Webhooks),
+    /// See and repeat the requests that say that runs have paused or ended
+    #[command(subcommand)]
+    Callbacks(Callbacks),
     /// See who launched or changed what
     #[command(subcommand)]
     Audit(Audit),
@@ -177,7 +188,7 @@ pub enum GraphFormat {
 
 pub type Pair = (String, String);
 
-fn pair(text: &str) -> Result<Pair, &'static str> {
+pub fn pair(text: &str) -> Result<Pair, &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
     Ok((name.into(), value.into()))
 }
@@ -214,6 +225,9 @@ pub struct Launch {
     /// Call no model, and take answers from this YAML or JSON script
     #[arg(long, value_name = "PATH")]
     pub rehearse: Option<PathBuf>,
+    /// Send a signed request here whenever the run pauses or ends
+    #[arg(long, value_name = "URL")]
+    pub callback: Option<String>,
     /// A repeat with the same key gives the same run
     #[arg(long, value_name = "KEY")]
     pub idempotency_key: Option<String>,

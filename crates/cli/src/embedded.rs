@@ -84,6 +84,7 @@ impl Embedded {
         let options = botferry_publisher::Options {
             catalog: Catalog::new(target.catalog.clone()),
             admin_token: token.clone(),
+            addresses: target.addresses.clone(),
             issuers: Default::default(),
             lease: target.lease,
             retention: target.retention.clone(),
@@ -138,6 +139,17 @@ impl Embedded {
         let stop = CancellationToken::new();
         let task = tokio::spawn(runner.run(stop.clone()));
         Ok(Executing { stop, task })
+    }
+
+    /// Makes one attempt at each callback that a settled run has waiting.
+    pub async fn send_callbacks(&self, output: &Output, run_id: &RunId) {
+        let sent = self.publisher.send_callbacks(&RunKey::new(&self.tenant, run_id)).await;
+        for problem in sent.unwrap_or_else(|error| vec![error.error]) {
+            output.note(&format!("A callback is not delivered: {problem}"));
+            output.note(
+                "hint: `botferry dev` keeps trying, and `botferry callbacks resend` tries now",
+            );
+        }
     }
 
     /// Does for one run what a cluster's publishers do for all. It returns only with an error.

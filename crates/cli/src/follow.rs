@@ -108,6 +108,10 @@ pub async fn follow(
                 () = interruption => return Ok(None),
             };
             run = RunSummary::deserialize(&detail).map_err(unexpected)?;
+            if let Some(embedded) = embedded {
+                let sending = embedded.send_callbacks(output, &run_id);
+                interrupted.run_until_cancelled(sending).await;
+            }
             match run.retried_as.take() {
                 Some(retry) => run.run_id = retry,
                 None => return Ok::<_, ApiError>(Some(detail)),

@@ -95,40 +95,61 @@ fn read_script(path: &Path) -> Result<Value, ApiError> {
     Ok(if script == Value::Null { Map::new().into() } else { script })
 }
 
+impl Launch {
+    /// With the bytes to upload, if the bot is a path.
+    pub fn request(self) -> Result<(LaunchRequest, Option<Frozen>), ApiError> {
+        let name = name_in(&self.bot);
+        let frozen = name.is_none().then(|| freeze(&self.bot)).transpose()?;
+        let request = LaunchRequest {
+            bot: name.map(String::from),
+            source: None,
+            snapshot: frozen.as_ref().map(|frozen| frozen.snapshot.clone()),
+            vars: self.vars.read()?,
+            preset: self.preset,
+            budget: texts(self.allowances.budget),
+            labels: self.labels.into_iter().collect(),
+            pool: self.pool,
+            timeout: self.timeout,
+            without: self.allowances.without,
+            rebuildable: self.rebuildable,
+            retry: self.retries.map(|retries| RetryRequest { retries, backoff: self.backoff }),
+            rehearsal: self.rehearse.as_deref().map(read_script).transpose()?,
+            callback: self.callback,
+            idempotency_key: self.idempotency_key,
+        };
+        Ok((request, frozen))
+    }
+}
+
 async fn submit(client: &Client, output: &Output, launch: Launch) -> Result<RunSummary, ApiError> {
-    let name = name_in(&launch.bot);
-    let frozen = name.is_none().then(|| freeze(&launch.bot)).transpose()?;
-    let request = LaunchRequest {
-        bot: name.map(String::from),
-        source: None,
-        snapshot: frozen.as_ref().map(|frozen| frozen.snapshot.clone()),
-        vars: launch.vars.read()?,
-        preset: launch.preset,
-        budget: texts(launch.allowances.budget),
-        labels: launch.labels.into_iter().collect(),
-        pool: launch.pool,
-        timeout: launch.timeout,
-        without: launch.allowances.without,
-        rebuildable: launch.rebuildable,
-        retry: launch.retries.map(|retries| RetryRequest { retries, backoff: launch.backoff }),
-        rehearsal: launch.rehearse.as_deref().map(read_script).transpose()?,
-        idempotency_key: launch.idempotency_key,
-    };
+    let (request, frozen) = launch.request()?;
     let posted = post::<RunSummary>(client, &["runs"], &request, frozen.as_ref()).await;
     for warning in posted.iter().flat_map(|run| &run.warnings) {
         output.note(&format!("warning: {warning}"));
     }
     posted.map_err(|mut error| {
-        if name.is_some() && matches!(&*error.error_code, "bot_not_found" | "invalid_bot_name") {
+        if request.bot.is_some()
+            && matches!(&*error.error_code, "bot_not_found" | "invalid_bot_name")
+        {
             error.error.push_str(", and there is no such path here");
         }
         error
     })
 }
 
-/// Posts a request. If it names layers that the publisher lacks, uploads those and posts it again.
 pub async fn post<T: DeserializeOwned>(
     client: &Client,
+    path: &[&str],
+    request: &impl Serialize,
+    frozen: Option<&Frozen>,
+) -> Result<T, ApiError> {
+    send(client, Method::POST, path, request, frozen).await
+}
+
+/// Sends a request. If it names layers that the publisher lacks, uploads those and sends it again.
+pub async fn send<T: DeserializeOwned>(
+    client: &Client,
+    method: Method,
     path: &[&str],
     request: &impl Serialize,
     frozen: Option<&Frozen>,
@@ -138,7 +159,7 @@ pub async fn post<T: DeserializeOwned>(
     let mut unsent: Vec<_> = frozen.iter().flat_map(|frozen| &frozen.layers).collect();
     loop {
         // During a rollout, a retired publisher may still be asked. It has changed nothing.
-        let send = || client.send(Method::POST, &url, &headers, body.clone());
+        let send = || client.send(method.clone(), &url, &headers, body.clone());
         let sent = send.retry(ELSEWHERE).when(|refusal| refusal.error_code == "process_retired");
         let refusal = match sent.await {
             Ok(reply) => return parse(reply).await,

@@ -58,6 +58,13 @@ fn cell(value: &Value) -> String {
     }
 }
 
+/// One item, with a line for each of its fields.
+pub fn fields(item: &Value) -> String {
+    let fields = item.as_object().into_iter().flatten();
+    let width = fields.clone().map(|(name, _)| name.len()).max().unwrap_or(0);
+    fields.map(|(name, value)| [format!("{name:width$}"), cell(value)].join("  ") + "\n").collect()
+}
+
 pub fn table(columns: &[&str], items: &[Value]) -> String {
     let heading = |column: &&str| column.rsplit('/').next().unwrap_or(column).to_uppercase();
     let mut rows: Vec<Vec<String>> = vec![columns.iter().map(heading).collect()];

@@ -20,6 +20,9 @@ mod listing;
 mod output;
 mod render;
 mod runs;
+mod schedules;
+mod stored_launch;
+mod webhooks;
 
 use std::process::ExitCode;
 
@@ -55,6 +58,11 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Tokens(command) => access::tokens(&connect().await?, output, command).await,
         Command::Bots(command) => bots::execute(&connect().await?, output, command).await,
         Command::Gc { dry_run } => gc::execute(&connect().await?, output, dry_run).await,
+        Command::Schedules(command) => schedules::execute(&connect().await?, output, command).await,
+        Command::Webhooks(command) => webhooks::webhooks(&connect().await?, output, command).await,
+        Command::Callbacks(command) => {
+            webhooks::callbacks(&connect().await?, output, command).await
+        }
         Command::Audit(command) => audit::execute(&connect().await?, output, command).await,
         Command::Rollout(command) => fleet::rollout(&connect().await?, output, command).await,
         Command::Hold { held, reason } => {

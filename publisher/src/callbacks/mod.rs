@@ -1,5 +1,12 @@
-//! Signed requests that tell of runs.
+//! Callbacks: signed requests that say that a run has ended or paused.
+//!
+//! The transition itself notes what is owed, in the run's record. The sweeper copies each note to a
+//! record with a derived name, and all sending changes only that record.
 
-use crate::http::Routes;
+mod courier;
+mod delivery;
+mod routes;
+mod secret;
+mod sending;
 
-pub fn routes(_: &mut Routes) {}
+pub(crate) use self::{courier::Courier, routes::routes};

@@ -1,5 +1,13 @@
-//! Schedules.
+//! Schedules: launches at the times of a cron expression.
+//!
+//! A time becomes an occurrence in the commit that moves its schedule on, so it does so once. An
+//! occurrence launches under idempotency keys of its own, so firing it again makes no second run.
 
-use crate::http::Routes;
+mod firing;
+mod occurrence;
+mod routes;
+mod schedule;
+mod timetable;
 
-pub fn routes(_: &mut Routes) {}
+pub use self::schedule::ScheduleRequest;
+pub(crate) use self::{firing::Timekeeper, routes::routes};

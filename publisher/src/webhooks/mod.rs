@@ -1,5 +1,16 @@
-//! Signed deliveries that launch runs.
+//! Webhooks: launches that a signed delivery from another system starts.
+//!
+//! Nothing is parsed, written or revealed before the signature holds. A delivery is known by what
+//! is signed, and launches under that as its idempotency key.
 
-use crate::http::Routes;
+mod format;
+mod intake;
+mod routes;
+mod webhook;
 
-pub fn routes(_: &mut Routes) {}
+use botferry_ledger::Purpose;
+
+pub(crate) use self::routes::routes;
+pub use self::{format::WebhookFormat, webhook::WebhookRequest};
+
+const SECRETS: Purpose = Purpose("webhook");

@@ -4,7 +4,7 @@ use botferry_types::{Digest, RunnerId, Timestamp};
 
 use super::{
     Attempt, Command, End, EventKind, OperationStatus, Pause, Refusal, Report, Request, Resumption,
-    Run, State, Status, Stop,
+    Run, Standstill, State, Status, Stop,
 };
 use crate::{Reason, graph::Question};
 
@@ -254,7 +254,8 @@ impl Run {
             return self.honour(Request::Cancel);
         }
         self.record(EventKind::RunPaused { reason: pause.reason.clone() });
-        self.state = State::Paused(pause);
+        let reason = Some(pause.reason.clone());
+        self.stand_still(State::Paused(pause), reason);
     }
 
     fn finish(&mut self, mut end: End) {
@@ -274,7 +275,16 @@ impl Run {
         }
         end.degraded |= self.launch.waived;
         self.record((&end).into());
-        self.state = State::Ended(end);
+        let reason = end.reason.clone();
+        self.stand_still(State::Ended(end), reason);
+    }
+
+    fn stand_still(&mut self, state: State, reason: Option<Reason>) {
+        self.state = state;
+        if self.launch.callback.is_some() {
+            let (at, status, is_parked) = (self.updated_at, self.status(), self.is_parked());
+            self.standstills.push(Standstill { at, status, reason, is_parked });
+        }
     }
 
     pub(super) fn record(&mut self, kind: EventKind) {

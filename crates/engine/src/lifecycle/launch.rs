@@ -42,6 +42,9 @@ pub struct Launch {
     pub rebuildable: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<RetryPolicy>,
+    /// The URL that hears of each standstill.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub callback: Option<String>,
     /// Whether `inputs` hold a rehearsal's script.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rehearsal: bool,
@@ -158,6 +161,7 @@ impl Admission<'_> {
             heir_of: predecessor.map(|(run, _)| run.session_owner().clone()),
             children: Vec::new(),
             losses: Vec::new(),
+            standstills: Vec::new(),
             damaged_messages: 0,
             created_at: now,
             updated_at: now,

@@ -26,6 +26,8 @@ pub use event::{EndedOperation, Event, EventKind, Journal, Log, OperationStatus,
 pub use launch::{
     Admission, Code, Idempotency, Invocation, Launch, Lineage, Relation, RetryPolicy,
 };
-pub use run::{Answer, Attempt, Child, End, Pause, Progress, Request, Run, State, Status};
+pub use run::{
+    Answer, Attempt, Child, End, Pause, Progress, Request, Run, Standstill, State, Status,
+};
 pub use tier::{BundleSource, BundleSources, Tier};
 pub use view::{OperationView, PauseView, Quality, RunDetail, RunSummary};

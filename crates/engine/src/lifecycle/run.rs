@@ -54,6 +54,9 @@ pub struct Run {
     /// The runners that vanished with this run since it last finished an operation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<RunnerId>,
+    /// Each pause, and the end, if the launch has a callback. A later transition removes none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub standstills: Vec<Standstill>,
     /// Since the last claim.
     pub damaged_messages: u32,
     pub journal: Journal,
@@ -131,6 +134,16 @@ impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
     }
+}
+
+/// A pause or an end, for which a callback is owed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Standstill {
+    pub at: Timestamp,
+    pub status: Status,
+    pub reason: Option<Reason>,
+    pub is_parked: bool,
 }
 
 /// One stretch of a run on one runner.
@@ -269,5 +282,6 @@ impl Run {
     pub fn awaits_publisher(&self) -> bool {
         matches!(self.state, State::Delayed { .. } | State::Held)
             || self.end().is_some_and(|end| end.retried_as.is_some())
+            || !self.standstills.is_empty()
     }
 }

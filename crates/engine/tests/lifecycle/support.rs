@@ -16,6 +16,7 @@ pub fn admission<'a>() -> Admission<'a> {
         "default/019b7d3e-5a00-7000-8000-000000000000".parse().unwrap();
     Admission {
         launch: Launch {
+            callback: None,
             bot: "bot".into(),
             named: true,
             pool: Default::default(),

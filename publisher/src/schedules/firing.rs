@@ -1,0 +1,153 @@
+//! Turns times that have come into occurrences, and occurrences into runs.
+//!
+//! Every write is a compare-and-set, so every replica may do this at once.
+
+use std::{sync::Arc, time::Duration};
+
+use botferry_engine::lifecycle::Trigger;
+use botferry_ledger::{Kept, Kind as _, LedgerError};
+use botferry_store::Written;
+use botferry_types::{RunId, Tenant, Timestamp, error_chain};
+use futures::{StreamExt as _, stream};
+use tokio::task::JoinSet;
+
+use super::{
+    occurrence::{Occurrence, OccurrenceRun, OccurrenceStatus},
+    schedule::Schedule,
+};
+use crate::{ApiError, Caller, Publisher, access::Role};
+
+const TICKS_PER_PASS_MAX: usize = 1000;
+const TICKS_AT_ONCE: usize = 32;
+const FIRINGS_AT_ONCE: usize = 256;
+/// How long other publishers leave an occurrence to the one that fires it. This only saves work:
+/// the idempotency keys keep it from firing twice.
+pub const CLAIM_TIME: Duration = Duration::from_secs(10);
+
+pub struct Timekeeper {
+    publisher: Arc<Publisher>,
+    /// Tasks of their own, so that a slow launch or a long backfill delays no other schedule.
+    firings: JoinSet<()>,
+}
+
+impl Timekeeper {
+    pub fn new(publisher: Arc<Publisher>) -> Self {
+        Self { publisher, firings: JoinSet::new() }
+    }
+
+    pub async fn fire_due(&mut self) -> Result<(), LedgerError> {
+        let ledger = &self.publisher.ledger;
+        let schedules = ledger.due::<Schedule>(Timestamp::now(), TICKS_PER_PASS_MAX).await?;
+        let ticks = stream::iter(schedules).for_each_concurrent(TICKS_AT_ONCE, |schedule| {
+            let publisher = &self.publisher;
+            async move {
+                if let Err(error) = publisher.tick(&schedule).await {
+                    let Kept { tenant, name, .. } = schedule;
+                    tracing::warn!(%tenant, schedule = name, %error, "a schedule has to wait");
+                }
+            }
+        });
+        ticks.await;
+
+        while self.firings.try_join_next().is_some() {}
+        let due = ledger.due::<Occurrence>(Timestamp::now(), FIRINGS_AT_ONCE).await?;
+        for occurrence in due.into_iter().take(FIRINGS_AT_ONCE - self.firings.len()) {
+            let publisher = self.publisher.clone();
+            self.firings.spawn(async move {
+                let tenant = occurrence.tenant.clone();
+                if let Err(error) = publisher.fire_in_turn(occurrence).await {
+                    let error = error_chain(&error);
+                    tracing::warn!(%tenant, error, "an occurrence has to wait");
+                }
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Publisher {
+    async fn tick(&self, kept: &Kept<Schedule>) -> Result<(), ApiError> {
+        let Kept { tenant, name, value: schedule, .. } = kept;
+        let (now, timetable) = (Timestamp::now(), schedule.timetable()?);
+        // The clock may have been set back since the schedule was found due.
+        let Some(next) = schedule.next.filter(|next| *next <= now) else { return Ok(()) };
+        let verdicts = timetable.judge(next, now, schedule.missed, schedule.grace).into_iter();
+        let mut occurrences: Vec<_> =
+            verdicts.map(|verdict| Occurrence::judged(name, schedule, verdict, now)).collect();
+        Occurrence::line_up(&mut occurrences, now);
+        let moved_on = Schedule { next: timetable.after(now).next(), ..schedule.clone() };
+        let mut writes = vec![kept.replace(&moved_on)];
+        writes.extend(occurrences.iter().map(|one| one.create(tenant, &one.name())));
+        // If it is refused, another publisher has done the same, or the schedule was changed.
+        let _ = self.ledger.commit(writes).await?;
+        Ok(())
+    }
+
+    /// Fires an occurrence and its followers, until one has to wait or another publisher has it.
+    async fn fire_in_turn(&self, mut due: Kept<Occurrence>) -> Result<(), LedgerError> {
+        loop {
+            due.value.due = Some(Timestamp::now().plus(CLAIM_TIME));
+            if self.ledger.commit(vec![due.replace(&due.value)]).await? == Written::Refused {
+                return Ok(());
+            }
+            due.revision += 1;
+            match self.fire(&mut due).await? {
+                Some(follower) => due = follower,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    /// Tries the runs of a claimed occurrence. Returns its follower, if that has become due.
+    pub(super) async fn fire(
+        &self,
+        claimed: &mut Kept<Occurrence>,
+    ) -> Result<Option<Kept<Occurrence>>, LedgerError> {
+        let Kept { tenant, value: occurrence, .. } = claimed;
+        let schedule = self.ledger.record::<Schedule>(tenant, &occurrence.schedule).await?;
+        let schedule = schedule.map(|kept| kept.value).filter(|now| now.term == occurrence.term);
+        for index in 0..occurrence.runs.len() {
+            let run = &occurrence.runs[index];
+            if run.status == OccurrenceStatus::Pending {
+                let answer = self.launch_part(tenant, schedule.as_ref(), occurrence, run).await;
+                occurrence.runs[index] = run.answered(answer);
+            }
+        }
+        occurrence.end_try(Timestamp::now());
+
+        let mut follower = match occurrence.follower.as_ref().filter(|_| !occurrence.is_pending()) {
+            Some(name) => self.ledger.record::<Occurrence>(tenant, name).await?,
+            None => None,
+        };
+        let mut writes = vec![claimed.replace(&claimed.value)];
+        if let Some(follower) = &mut follower {
+            follower.value.due = Some(Timestamp::now());
+            writes.push(follower.replace(&follower.value));
+            follower.revision += 1;
+        }
+        let written = self.ledger.commit(writes).await?;
+        Ok(follower.filter(|_| written == Written::Applied))
+    }
+
+    async fn launch_part(
+        &self,
+        tenant: &Tenant,
+        schedule: Option<&Schedule>,
+        occurrence: &Occurrence,
+        run: &OccurrenceRun,
+    ) -> Result<RunId, ApiError> {
+        let (name, key) = (&occurrence.schedule, occurrence.key_of(run));
+        let Some(schedule) = schedule else {
+            // A publisher may have made the run, and died before it could say so.
+            let made = self.ledger.load_by_idempotency_key(tenant, &key).await?;
+            return made.map(|run| run.run_id).ok_or_else(|| {
+                ApiError::new("schedule_stopped", "the schedule was paused or removed first")
+            });
+        };
+        let mut caller = Caller::new(tenant.clone(), format!("schedule:{name}"), Role::Launch);
+        caller.trigger =
+            Trigger::Schedule { schedule_id: name.clone(), occurrence: occurrence.id.clone() };
+        let request = schedule.launch_at(name, occurrence.scheduled_for, occurrence.cause)?;
+        Ok(self.launch_stored(&caller, request, key).await?.run_id)
+    }
+}
