@@ -1,6 +1,7 @@
 //! Rehearsals, sessions and usage, as commands and replies show them.
 
-use botferry_tests::{assert_mentions, column, id};
+use botferry_harness::Answer;
+use botferry_tests::{assert_mentions, column, id, one_tool, operations};
 use serde_json::{Value, json};
 
 use crate::support::Stage;
@@ -9,6 +10,7 @@ agents_on_both!(
     a_rehearsal_survives_a_pause_and_counts_usage_for_each_attempt,
     one_successor_keeps_a_session_and_another_forks_it,
     a_launch_says_what_it_cannot_hold,
+    a_cap_stops_an_agent_and_its_turns_show_what_they_used,
 );
 
 const BOT: &str = r#"dsl: 2
@@ -116,7 +118,7 @@ async fn a_launch_says_what_it_cannot_hold(stage: Stage) {
     );
     stage
         .write("c/main.bot", BOT.replace("session: inherit", "backend: codex\n  permission: deny"));
-    stage.write("c/check.bot", botferry_tests::one_tool("true"));
+    stage.write("c/check.bot", one_tool("true"));
     let refusal = stage.refused("unsupported_feature", "run c").await;
     assert_mentions(refusal, &["node `build`", "`codex` cannot enforce `permission: deny`"]);
     assert_eq!(stage.run_count().await, 0);
@@ -129,4 +131,31 @@ async fn a_launch_says_what_it_cannot_hold(stage: Stage) {
         launched.stderr,
         &["warning: `max_cost_usd` cannot be enforced for `plan` and 2 more"],
     );
+}
+
+async fn a_cap_stops_an_agent_and_its_turns_show_what_they_used(stage: Stage) {
+    let agent =
+        "agent a:\n  model: \"anthropic/claude-haiku-4-5\"\n  user: \"Go.\"\n  tools: [bash]\n";
+    stage.write("b/main.bot", format!("{agent}workflow w:\n  entry: a\n  a -> done\n"));
+    stage.provider.script([
+        Answer::call("bash", json!({"command": "echo hi"}))
+            .usage(100_000, 0)
+            .model("claude-haiku-4-5-20251001"),
+        Answer::text("done").usage(7, 3).model("unlisted"),
+    ]);
+    let failed = stage.json(1, "run b --budget max_cost_usd=0.1").await;
+    assert_mentions(&failed["reason"], &["BUDGET_EXCEEDED", "0.1 of max_cost_usd 0.1"]);
+    assert_eq!(operations(&failed), ["a/turn", "a"]);
+    assert_eq!(failed.get("warnings"), None);
+    for operation in failed["operations"].as_array().unwrap() {
+        assert_eq!(spent(operation), json!([100_000, 0.1]));
+        assert_eq!(operation["requested_model"], "anthropic/claude-haiku-4-5");
+        assert_eq!(operation["served_model"], "claude-haiku-4-5-20251001");
+    }
+
+    let run = stage.json(0, &format!("runs resume {} --budget max_cost_usd=5", id(&failed))).await;
+    assert_eq!(operations(&run), ["a/bash", "a/turn", "a"]);
+    assert_eq!(spent(&run), json!([10, null]));
+    assert_eq!(run["outputs"]["a"]["_tokens"], 100_010);
+    assert_mentions(stage.json(0, &format!("runs events {}", id(&run))).await, &["COST_UNKNOWN"]);
 }

@@ -2,28 +2,7 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use botferry_engine::Usage;
-
-/// Dollars for a million tokens of input, output, cache reads and cache writes.
-type Price = [f64; 4];
-
-/// The makers' list prices for ordinary requests.
-const LIST_PRICES: [(&str, Price); 14] = [
-    ("claude-haiku-4-5", [1.0, 5.0, 0.1, 1.25]),
-    ("claude-sonnet-4-5", [3.0, 15.0, 0.3, 3.75]),
-    ("claude-sonnet-4-6", [3.0, 15.0, 0.3, 3.75]),
-    ("claude-opus-4-5", [5.0, 25.0, 0.5, 6.25]),
-    ("claude-opus-4-6", [5.0, 25.0, 0.5, 6.25]),
-    ("claude-opus-4-7", [5.0, 25.0, 0.5, 6.25]),
-    ("claude-opus-4-8", [5.0, 25.0, 0.5, 6.25]),
-    ("gpt-4o", [2.5, 10.0, 1.25, 2.5]),
-    ("gpt-4o-mini", [0.15, 0.6, 0.075, 0.15]),
-    ("gpt-5", [1.25, 10.0, 0.125, 1.25]),
-    ("gpt-5-mini", [0.25, 2.0, 0.025, 0.25]),
-    ("gpt-5.4", [2.5, 15.0, 0.25, 2.5]),
-    ("gpt-5.4-mini", [0.75, 4.5, 0.075, 0.75]),
-    ("gpt-5.5", [5.0, 30.0, 0.5, 5.0]),
-];
+use botferry_engine::{Price, Usage, list_price};
 
 /// The operator's prices, which go before the list.
 #[derive(Clone, Debug, Default)]
@@ -58,8 +37,7 @@ impl Prices {
     /// Both models are named without their provider.
     pub fn cost(&self, requested: &str, served: Option<&str>, usage: &Usage) -> Option<f64> {
         let model = served.unwrap_or(requested);
-        let listed = || LIST_PRICES.iter().find(|(name, _)| is_release_of(model, name));
-        let price = self.0.get(model).or(self.0.get(requested)).or_else(|| Some(&listed()?.1))?;
+        let price = self.0.get(model).or(self.0.get(requested)).or_else(|| list_price(model))?;
         let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, .. } =
             *usage;
         let counts = [input_tokens, output_tokens, cache_read_tokens, cache_write_tokens];
@@ -67,11 +45,6 @@ impl Prices {
             counts.iter().zip(price).map(|(&count, price)| count as f64 * price).sum::<f64>() / 1e6,
         )
     }
-}
-
-/// The name alone, or with a date.
-fn is_release_of(model: &str, name: &str) -> bool {
-    model.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with("-20"))
 }
 
 /// The least that a model of this family takes as input. If that is still too much, its server

@@ -5,8 +5,10 @@
 pub mod fleet;
 pub mod graph;
 pub mod lifecycle;
+mod prices;
 mod reason;
 mod usage;
 
+pub use prices::{Price, list_price};
 pub use reason::Reason;
 pub use usage::{Metered, Tally, Usage};

@@ -29,7 +29,7 @@ mcp_server unused:
 agent a:
   model: "${MODEL:-openai/small}"
   system: "Help {{vars.who}}{{vars.none}} with {{input.absent}}."
-  tools: [bash, mcp.files.list]
+  tools: [bash, tree, mcp.files.list]
   deny: ["Bash(rm:*)"]
   reasoning_effort: ultracode
   images: ["{{vars.who}}.png"]
@@ -57,6 +57,7 @@ workflow w:
         (call.route.backend, call.route.model.as_deref()),
         (Backend::Claw, Some("openai/small"))
     );
+    assert_eq!(call.access.tools.as_deref().unwrap(), ["bash", "mcp.files.list"]);
     assert_eq!(call.access.permission.deny, ["web_fetch", "Bash(rm:*)"]);
     let transport = McpTransport::Stdio { command: "serve".into(), args: vec!["0.7".into()] };
     assert_eq!(call.access.mcp_servers, [McpServer { name: "files".into(), transport }]);

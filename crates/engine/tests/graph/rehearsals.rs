@@ -13,6 +13,7 @@ agent write:
 judge review:
   output: verdict
 human approve:
+  interaction: llm_or_human
   output: verdict
 tool push:
   command: `exit 1`

@@ -68,5 +68,9 @@ fn a_launch_says_which_cost_cap_may_not_hold() {
     let warning = |launch: crate::driver::Bot| cost_cap_warning(&launch.plan(), &launch.inputs);
     assert!(warning(agent("").budget("max_cost_usd", 1)).unwrap().contains("for `a` unless"));
     assert_eq!(warning(agent("")), None);
+    let listed = "model: \"${M:-openai/gpt-5-2025-08-07}\"";
+    assert_eq!(warning(agent(listed).budget("max_cost_usd", 1)), None);
+    let fallback = format!("{listed}\n  fallbacks:\n    b:\n      model: \"openai/local\"");
+    assert!(warning(agent(&fallback).budget("max_cost_usd", 1)).is_some());
     assert_eq!(warning(agent("backend: claude_code").budget("max_cost_usd", 1)), None);
 }

@@ -15,6 +15,8 @@ impl Feature {
     pub const BACKENDS: Self = Self("backends", Refused, "the backend does not exist");
     pub const RESTRICTIONS: Self =
         Self("restrictions", Refused, "the backend cannot enforce a restriction");
+    pub const MISSING_TOOLS: Self =
+        Self(crate::plan::MISSING_TOOLS, Waivable, "an agent would go without a tool");
     pub const ASYNC_QUESTIONS: Self = Self(
         "async-questions",
         Waivable,

@@ -193,6 +193,7 @@ impl<'a> Lowering<'a, '_> {
 
     fn agent(&mut self, id: NodeId, node: Properties<'a>) -> Model {
         self.check_cursors(&node);
+        self.check_fallbacks(&node);
         if let Some(timeout) = node.written("timeout").and_then(|entry| entry.value.scalar()) {
             self.optional_timeout(timeout);
         }

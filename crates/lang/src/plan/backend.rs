@@ -7,6 +7,16 @@ use serde_json::Value;
 
 use super::Settings;
 
+/// What a fallback's `on` may list.
+pub const FALLBACK_CAUSES: [&str; 5] =
+    ["usage_window", "unavailable", "auth", "transient_exhausted", "any"];
+/// The feature under whose waiver an agent goes without the tools that its backend lacks.
+pub const MISSING_TOOLS: &str = "missing-tools";
+
+/// Under the language's names, then under Claude Code's.
+const CLAW_TOOLS: &str = "bash read_file write_file file_edit glob grep web_fetch skill ask_user \
+    structured_output Bash Read Write Edit Glob Grep WebFetch Skill AskUserQuestion";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Backend {
@@ -26,6 +36,13 @@ impl Backend {
         Self::deserialize(Value::from(name)).map_err(|_| {
             format!("there is no backend {name:?}; use `claw`, `claude_code` or `codex`")
         })
+    }
+
+    /// Which tools a CLI has depends on its version, so only the run can tell.
+    pub fn lacks_tool(self, tool: &str) -> bool {
+        self == Self::Claw
+            && !tool.starts_with("mcp.")
+            && CLAW_TOOLS.split(' ').all(|own| own != tool)
     }
 
     /// Refuses an agent that asks for a restriction which this backend would not enforce.
@@ -87,4 +104,15 @@ impl<'a> ModelSettings<'a> {
 /// The items of a setting that is a list.
 pub fn texts(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str)
+}
+
+/// What a setting comes to if no variable is set, unless only the run can tell.
+pub fn likely(written: &str) -> Option<&str> {
+    let default = || written.strip_prefix("${")?.strip_suffix('}')?.split_once(":-");
+    Some(default().map_or(written, |(_, default)| default)).filter(|text| !text.contains('$'))
+}
+
+/// The server in a tool's name such as `mcp.SERVER.TOOL`.
+pub fn mcp_server_of(tool: &str) -> Option<&str> {
+    Some(tool.strip_prefix("mcp.")?.split_once('.')?.0)
 }

@@ -32,6 +32,11 @@ fn each_feature_is_listed_with_its_effect() {
         (agent("backend: claude_code\n  ask: [Bash]"), "Refused restrictions"),
         (agent("backend: \"${B:-codex}\"\n  tools: [read_file]"), "Refused restrictions"),
         (agent("deny: [Bash]\n  fallbacks:\n    b:\n      backend: codex"), "Refused restrictions"),
+        (agent("tools: [Read, tree, mcp.a.b]"), "Waivable missing-tools"),
+        (
+            agent("tools: [mcp.a.b]\nmcp_server a:\n  transport: sse\n  url: \"u\""),
+            "Refused backends",
+        ),
         (agent("backend: kimi"), "Refused backends"),
         (agent("interaction: async"), "Waivable async-questions"),
         ("schema s:\n  f: file\nhuman n:\n  output: s".into(), "Waivable file-answers"),
@@ -49,4 +54,13 @@ fn a_script_is_not_taken_for_a_built_in_tool() {
     for name in ["task_build.sh", "cron_x-y", "mcp.sh", "mcp.start.py", "read_files"] {
         assert_eq!(listed(&command(name), &[]), "", "{name}");
     }
+}
+
+#[test]
+fn a_fallback_for_a_cause_that_does_not_exist_is_pointed_out() {
+    let node = agent("fallbacks:\n    b:\n      on: [auth, unavailible]");
+    let source = format!("{node}\nworkflow w:\n  entry: n\n  n -> done\n");
+    let diagnostics = compile_files(&[(ENTRY, source.as_str())]).diagnostics;
+    let [only] = &diagnostics[..] else { panic!("{diagnostics:?}") };
+    assert!(only.to_string().contains("`unavailable`"), "{only}");
 }

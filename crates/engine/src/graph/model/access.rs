@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use botferry_lang::plan::{ModelSettings, texts};
+use botferry_lang::plan::{ModelSettings, mcp_server_of, texts};
 use serde_json::Value;
 
 use super::{Talk, brief::Task, questions};
@@ -68,9 +68,7 @@ pub(super) fn of(
 fn mcp_servers(scene: &Scene, settings: ModelSettings) -> Result<Vec<McpServer>, Fault> {
     let own = settings.node.get("mcp");
     let inherits = own.is_none_or(|own| own["inherit"] != false);
-    let listed = texts(settings.get("tools"));
-    let listed = listed.filter_map(|tool| Some(tool.strip_prefix("mcp.")?.split_once('.')?.0));
-    let mut names: BTreeSet<_> = listed.collect();
+    let mut names: BTreeSet<_> = texts(settings.get("tools")).filter_map(mcp_server_of).collect();
     for block in settings.workflow.get("mcp").filter(|_| inherits).into_iter().chain(own) {
         names.extend(texts(&block["servers"]));
         texts(&block["disable"]).for_each(|name| _ = names.remove(name));

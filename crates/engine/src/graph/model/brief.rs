@@ -90,7 +90,9 @@ impl Task {
         let declared = node.output.as_ref().and_then(|name| workflow.schemas.get(name));
         let declared = declared.map(|schema| schema.fields.clone());
         let escalating = |mut fields: Vec<Field>, may_escalate: bool| {
-            fields.extend(may_escalate.then(|| field(ESCALATION_KEY, Type::Bool)));
+            if may_escalate && fields.iter().all(|field| field.name != ESCALATION_KEY) {
+                fields.push(field(ESCALATION_KEY, Type::Bool));
+            }
             Some(fields)
         };
         let answer = || vec![field(ANSWER_KEY, Type::String)];

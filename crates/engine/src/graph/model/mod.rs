@@ -15,7 +15,7 @@ mod session;
 
 use std::time::Duration;
 
-use botferry_lang::plan::{Interaction, ModelSettings, NodeKind, Router, Timeout};
+use botferry_lang::plan::{Interaction, MISSING_TOOLS, ModelSettings, NodeKind, Router, Timeout};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -132,7 +132,14 @@ impl Machine {
         let operation = self.announce(id);
         let scene = self.scene(id).with(Input::Mapped(input));
         let brief = task.brief(&scene, node, settings, route.backend, &state)?;
-        let (access, mut limits) = access::of(&scene, task, settings, route.backend, state.talk())?;
+        let (mut access, mut limits) =
+            access::of(&scene, task, settings, route.backend, state.talk())?;
+        // A plan that lists this feature runs only under its waiver.
+        if let Some(tools) = &mut access.tools
+            && plan.unsupported().iter().any(|feature| feature.name == MISSING_TOOLS)
+        {
+            tools.retain(|tool| !route.backend.lacks_tool(tool));
+        }
         let timeout = Timeout::Expand(settings.text("timeout").into());
         let timeout = match &node.kind {
             NodeKind::Tool(tool) => tool.timeout.as_ref().unwrap_or(&timeout),
@@ -221,6 +228,12 @@ impl Machine {
             self.take_question(id, state, question.into(), false, false)?;
             return Ok(None);
         }
+        // A script that answers for a person need not say that it is sure.
+        if let (Some(object), Some(_), Task::Fill { may_escalate: true }) =
+            (&mut object, &self.rehearsal, task)
+        {
+            object.entry(reply::ESCALATION_KEY).or_insert(false.into());
+        }
         let Some(fields) = task.fields(workflow, node) else {
             let key = if matches!(node.kind, NodeKind::Tool(_)) { "result" } else { "text" };
             return Ok(object.or_else(|| Some(Map::from_iter([(key.into(), text.trim().into())]))));
@@ -244,13 +257,13 @@ impl Machine {
         &mut self,
         id: &Scope,
         mut state: Consultation,
-        mut answer: Map<String, Value>,
+        answer: Map<String, Value>,
     ) -> Result<(), Fault> {
         let plan = self.plan.clone();
         let (_, node) = self.node_in(&plan, id);
         let task = self.task(id, &state);
         let is_unsure = matches!(task, Task::Advise { .. } | Task::Fill { may_escalate: true })
-            && answer.shift_remove(reply::ESCALATION_KEY) == Some(true.into());
+            && answer.get(reply::ESCALATION_KEY) == Some(&true.into());
         match task {
             Task::StandIn => return self.complete(id, answer.into()),
             Task::Rewrite | Task::Rescue => return self.take_remedy(id, state, &answer),

@@ -4,19 +4,22 @@ use std::fmt;
 
 use botferry_lang::{
     Plan,
-    plan::{ModelSettings, NodeKind, Policy, texts},
+    plan::{ModelSettings, NodeKind, Policy, likely, texts},
 };
 
 use super::{Talk, brief::Task};
-use crate::graph::{
-    Backend, Cause, Inputs, Machine, Route,
-    failure::{Fault, INVALID_SETTING},
-    inputs::override_budget,
-    scene::Scene,
-    store::Scope,
+use crate::{
+    graph::{
+        Backend, Cause, Inputs, Machine, Route,
+        failure::{Fault, INVALID_SETTING},
+        inputs::override_budget,
+        scene::Scene,
+        store::Scope,
+    },
+    list_price,
 };
 
-const FALLBACK_CAUSES: [&str; 2] = ["usage_window", "unavailable"];
+const DEFAULT_CAUSES: [&str; 2] = ["usage_window", "unavailable"];
 const PROVIDER_CAUSES: [&str; 4] = ["usage_window", "auth", "unavailable", "transient_exhausted"];
 
 pub(super) struct Candidate<'a> {
@@ -71,7 +74,7 @@ pub(super) fn candidates<'a>(
         let on: Vec<_> = texts(&fallback["on"]).collect();
         all.push(Candidate {
             route: (text("action") != "skip").then_some(route),
-            on: if on.is_empty() { FALLBACK_CAUSES.into() } else { on },
+            on: if on.is_empty() { DEFAULT_CAUSES.into() } else { on },
         });
     }
     Ok(all)
@@ -105,7 +108,7 @@ impl fmt::Display for Route {
     }
 }
 
-/// What a launch says if it has a cost cap, and a model node whose backend reports no cost.
+/// What a launch says if it has a cost cap, and a model whose cost may stay unknown.
 pub fn cost_cap_warning(plan: &Plan, inputs: &Inputs) -> Option<String> {
     let mut root = plan.entry_workflow().budget.clone();
     override_budget(&mut root, &inputs.budget).ok()?;
@@ -126,10 +129,7 @@ pub fn cost_cap_warning(plan: &Plan, inputs: &Inputs) -> Option<String> {
             };
             let own = task.settings(node);
             let settings = ModelSettings { node: &own, workflow: &workflow.settings };
-            let others = settings.fallbacks().filter_map(|fallback| fallback["backend"].as_str());
-            others.chain([settings.text("backend")]).any(|name| {
-                Backend::choose(name, settings.text("default_backend")) != Ok(Backend::ClaudeCode)
-            })
+            !is_priced(settings)
         })
     });
     let first = unpriced.next().filter(|_| inputs.rehearsal.is_none())?;
@@ -138,8 +138,23 @@ pub fn cost_cap_warning(plan: &Plan, inputs: &Inputs) -> Option<String> {
         count => format!(" and {count} more"),
     };
     Some(format!(
-        "`max_cost_usd` cannot be enforced for `{}`{others} unless the runner has a price for the \
-         model, since only `claude_code` reports a cost; `max_tokens` always holds",
+        "`max_cost_usd` cannot be enforced for `{}`{others} unless `BOTFERRY_PRICES` has the \
+         model, which has no list price; `max_tokens` needs none",
         first.name
     ))
+}
+
+/// Whether each of a node's routes has a listed model, or a backend that reports its own cost.
+fn is_priced(settings: ModelSettings) -> bool {
+    let own = [settings.text("backend"), settings.text("model")];
+    let others = settings.fallbacks().map(|fallback| {
+        ["backend", "model"].map(|name| fallback[name].as_str().unwrap_or(settings.text(name)))
+    });
+    let default = likely(settings.text("default_backend")).unwrap_or_default();
+    others.chain([own]).all(|[backend, model]| {
+        let backend = likely(backend).map(|backend| Backend::choose(backend, default));
+        let model = likely(model).unwrap_or_default();
+        backend == Some(Ok(Backend::ClaudeCode))
+            || list_price(model.split_once('/').map_or(model, |(_, name)| name)).is_some()
+    })
 }
