@@ -62,6 +62,17 @@ async fn succeed(command: &mut Command) -> String {
 }
 
 #[tokio::test]
+async fn the_committed_document_is_the_served_one() {
+    let served = format!("{:#}\n", fetch_document(&Site::without_runner().await).await);
+    let path = beside_tests("../docs/openapi.json");
+    if std::env::var_os("UPDATE_EXPECTED").is_some() {
+        std::fs::write(&path, &served).unwrap();
+    }
+    let is_current = std::fs::read_to_string(path).unwrap() == served;
+    assert!(is_current, "run `UPDATE_EXPECTED=1 tests/run the_committed_document`");
+}
+
+#[tokio::test]
 async fn every_answer_has_a_type() {
     let document = fetch_document(&Site::without_runner().await).await;
     for (path, methods) in document["paths"].as_object().unwrap() {

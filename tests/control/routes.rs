@@ -28,18 +28,17 @@ const OVERSIZED_BYTES: usize = (16 << 20) + 1;
 
 /// Gives a tenant one of each thing that a path can name, and returns its run, which is cancelled.
 pub async fn furnish(site: &Site, owner: &Api) -> String {
-    site.write(&format!("{NAME}/main.bot"), one_tool("true"));
-    let things = [(Method::POST, "/api/tokens".to_owned(), json!({"name": NAME, "role": "view"}))];
+    site.write_local(&format!("{NAME}/main.bot"), one_tool("true"));
+    let tenant = done(owner.get("/api/whoami").await)["tenant"].take();
+    site.json(0, &format!("--tenant {} bots push {NAME}", tenant.as_str().unwrap())).await;
     let launch = json!({"bot": NAME});
-    let triggers = [
+    let things = [
+        ("tokens", json!({"name": NAME, "role": "view"})),
         ("schedules", json!({"name": NAME, "cron": "@yearly", "launch": launch})),
         ("webhooks", json!({"name": NAME, "format": "github", "launch": launch})),
     ];
-    for (collection, body) in triggers {
+    for (collection, body) in things {
         done(owner.post(&format!("/api/{collection}"), &body).await);
-    }
-    for (method, path, body) in things {
-        done(Reply::to(owner.request(method, &path).json(&body)).await);
     }
     // The address rule ends its callback at the first attempt.
     let run =
@@ -175,7 +174,8 @@ async fn no_route_shows_or_changes_what_is_another_tenants() {
     let rival = admin_of_new(site, "rival").await;
     let owned = async || {
         let all = stored(site).await;
-        Vec::from_iter(all.lines().filter(|line| line.contains("owner")).map(String::from))
+        let lines = all.lines().filter(|line| line.starts_with(r#"{ "_id": "owner/"#));
+        Vec::from_iter(lines.map(String::from))
     };
     let before = owned().await;
     assert!(before.len() > 5);
@@ -199,8 +199,7 @@ async fn no_route_shows_or_changes_what_is_another_tenants() {
         } else if route.method == Method::GET {
             let shown = Reply::to(route.request(&rival, "")).await.unwrap().body.to_string();
             assert!(!shown.contains(run) && !shown.contains("owner"), "{}: {shown}", route.name);
-            // The catalog, which has a bot of this name, is everybody's.
-            assert!(!shown.contains(NAME) || route.path == "/api/bots", "{}: {shown}", route.name);
+            assert!(!shown.contains(NAME), "{}: {shown}", route.name);
         }
     }
     assert_eq!(owned().await, before);
