@@ -165,15 +165,16 @@ impl Publisher {
             }
             return self.descend(run, relation, caller.invocation(None), next, None).await;
         }
-        let _permit = self.permit(run.format).await?;
+        let fleet = self.permit(run.format).await?;
         let resumption = Resumption {
             dispatch: run.dispatch,
             actor: caller.actor.clone(),
             answer,
             code: next.code,
             launch: next.launch,
+            entry: Default::default(),
         };
-        self.ledger.apply(&mut record, &Command::Resume(resumption.into())).await?;
+        self.resume_seated(&fleet, &mut record, resumption).await?;
         self.outbox.send(record.run(), next.inline);
         Ok(record.into_run())
     }

@@ -193,7 +193,7 @@ async fn fleet(ledger: &Ledger, is_cluster: bool) -> anyhow::Result<Vec<Check>> 
     let status = census.status(backlog, &owners);
     problems.extend(status.alert.map(|alert| Check::problem("fleet", alert, status.next_step)));
     for queue in status.queued {
-        let obstacle = census.obstacle(&queue.pool, queue.version);
+        let obstacle = census.obstacle(&queue.pool, queue.version).filter(|_| queue.runs > 0);
         // A hold has been reported as one.
         problems.extend(obstacle.filter(|reason| reason.code != "held").map(|reason| {
             let (pool, mark) = (&queue.pool, status.mark);

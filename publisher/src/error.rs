@@ -54,13 +54,15 @@ impl ApiError {
         match self.error_code.as_str() {
             "invalid_request" => StatusCode::BAD_REQUEST,
             "unauthorized" => StatusCode::UNAUTHORIZED,
-            "forbidden" => StatusCode::FORBIDDEN,
+            "forbidden" | "pool_forbidden" => StatusCode::FORBIDDEN,
+            "queue_full" => StatusCode::TOO_MANY_REQUESTS,
             "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
             "request_too_large" => StatusCode::PAYLOAD_TOO_LARGE,
             "service_unavailable" | "may_have_started" | "process_retired" => {
                 StatusCode::SERVICE_UNAVAILABLE
             }
             "idempotency_conflict"
+            | "concurrency_key_busy"
             | "layers_missing"
             | "workflow_changed"
             | "rollout_refused"
@@ -132,6 +134,7 @@ impl IntoResponse for ApiError {
         let header = match status {
             StatusCode::UNAUTHORIZED => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
             StatusCode::SERVICE_UNAVAILABLE => Some([(header::RETRY_AFTER, "1")]),
+            StatusCode::TOO_MANY_REQUESTS => Some([(header::RETRY_AFTER, "5")]),
             _ => None,
         };
         // The client's next connection reaches a publisher that is in service.

@@ -11,7 +11,7 @@ use botferry_engine::{
     fleet::{Census, Fleet, FleetRefusal, Member, RolloutStatus},
     lifecycle::{RunSummary, Status},
 };
-use botferry_ledger::{LedgerError, Permit};
+use botferry_ledger::LedgerError;
 use botferry_store::{Leases, RecordWrite, Written};
 use botferry_types::Tenant;
 use tokio::time::Instant;
@@ -29,13 +29,14 @@ const CENSUS_AGE_MAX: Duration = Duration::from_secs(1);
 pub type RecentCensus = tokio::sync::Mutex<Option<(Instant, Arc<Census>)>>;
 
 impl Publisher {
-    /// Leave to write a run of this version, to be kept until the write has settled. An embedded
-    /// command has no rollout to take part in, and so needs no lease.
-    pub(crate) async fn permit(&self, version: u32) -> Result<Option<Permit>, ApiError> {
+    /// The fleet, as leave to write a run of this version: keep it until the write has settled. An
+    /// embedded command has no rollout to take part in, and so needs no lease.
+    pub(crate) async fn permit(&self, version: u32) -> Result<Arc<Fleet>, ApiError> {
         let membership = &self.membership;
         if !self.is_member.load(Ordering::Relaxed) {
-            self.ledger.fleet().await?.check_writable(version)?;
-            return Ok(None);
+            let fleet = self.current_fleet().await?;
+            fleet.check_writable(version)?;
+            return Ok(fleet);
         }
         let permit = tokio::time::timeout(PERMIT_WAIT_MAX, membership.permit_when(|_| true)).await;
         let permit = permit.map_err(|_| {
@@ -47,7 +48,15 @@ impl Publisher {
             // `rollout finalize` may have returned a moment ago.
             self.ledger.fleet().await?.check_writable(version)?;
         }
-        Ok(Some(permit))
+        Ok(permit.fleet)
+    }
+
+    /// As this process has acknowledged it. Only one without a lease has to read it.
+    pub(crate) async fn current_fleet(&self) -> Result<Arc<Fleet>, LedgerError> {
+        match self.membership.permit() {
+            Some(permit) => Ok(permit.fleet),
+            None => Ok(self.ledger.fleet().await?.into()),
+        }
     }
 
     pub(crate) async fn rollout_status(&self) -> Result<RolloutStatus, LedgerError> {

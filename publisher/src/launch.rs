@@ -101,6 +101,7 @@ impl Publisher {
         caller: &Caller,
         request: LaunchRequest,
     ) -> Result<(Launch, Arc<Prepared>), ApiError> {
+        let sharing = request.sharing()?;
         let origin = Origin::choose(request.bot, request.source, request.snapshot)?
             .ok_or_else(|| ApiError::invalid("give `bot` or `source` to say what to run"))?;
         let timeout = request.timeout.map(|text| duration("timeout", &text)).transpose()?;
@@ -129,7 +130,7 @@ impl Publisher {
         let launch = Launch {
             bot: prepared.bot.clone(),
             named,
-            pool: request.pool.unwrap_or_default(),
+            pool: self.pool_for(&caller.tenant, request.pool).await?,
             waived: check_waivers(&prepared.plan, &request.without)?,
             rehearsal: inputs.rehearsal.is_some(),
             warnings: cost_cap_warning(&prepared.plan, &inputs).into_iter().collect(),
@@ -139,6 +140,7 @@ impl Publisher {
             without: request.without,
             rebuildable: request.rebuildable,
             retry,
+            sharing,
             callback: request.callback,
         };
         Ok((launch, prepared))
@@ -189,15 +191,24 @@ impl Publisher {
         admission: Admission<'_>,
         inline: Vec<InlineBlob>,
     ) -> Result<Run, ApiError> {
-        let _permit = self.permit(admission.version).await?;
+        let fleet = self.permit(admission.version).await?;
         // A descendant stays in its parent's trace, unless its caller brings another.
         let inherited = admission.parent.and_then(|(run, _)| run.invocation.traceparent.as_deref());
         let caller = Span::remote(admission.invocation.traceparent.as_deref().or(inherited));
         let span = caller.child("launch");
         let mut run = admission.into_run(Timestamp::now());
         run.invocation.traceparent = span.describe(&run).traceparent();
-        #[expect(clippy::disallowed_methods, reason = "the one place where a run is made")]
-        let created = self.ledger.create(&run).await;
+        let mut losses = 0;
+        let created = loop {
+            let seated = self.seat(&fleet, &mut run, losses).await;
+            seated.inspect_err(|refusal| span.fail(&refusal.error_code))?;
+            #[expect(clippy::disallowed_methods, reason = "the one place where a run is made")]
+            let created = self.ledger.create(&run).await;
+            if !matches!(created, Ok(Written::Refused)) || !self.lost_a_seat(&run).await? {
+                break created;
+            }
+            losses += 1;
+        };
         if let Err(error) = &created {
             span.fail(error.code());
         }

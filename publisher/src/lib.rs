@@ -80,6 +80,7 @@ pub struct Publisher {
     outbox: Arc<outbox::Outbox>,
     waiters: Arc<waiters::Waiters>,
     listings: http::Listings,
+    queue_seats: sharing::QueueSeats,
     launches: Counter,
     setbacks: Setbacks,
     /// Ends held replies and streams, so that a shutdown need not wait for them.
@@ -101,6 +102,7 @@ impl Publisher {
             outbox: Arc::new(outbox::Outbox::new(ledger.clone(), membership.clone())),
             waiters: waiters::Waiters::start(ledger.broker.listen()),
             listings: http::Listings::default(),
+            queue_seats: Default::default(),
             launches: Counter::default(),
             setbacks: Setbacks::default(),
             membership,

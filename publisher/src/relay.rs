@@ -37,7 +37,8 @@ impl Relay {
 
     /// For messages that were confirmed and are gone: the broker lost its data, a queue was purged,
     /// or a message was damaged beyond recognition. A queue that is shorter than its list of runs
-    /// lacks some, and as queues keep their order, those are the runs that stay oldest.
+    /// lacks some, and those are the runs that stay oldest. Where priorities change the order, a run
+    /// may get a second message, and a lost one is found once the runs before it have started.
     pub async fn send_lost(&mut self) -> Result<(), LedgerError> {
         let mut counts = self.ledger.runs.confirmed_counts().await?;
         if counts.is_empty() {

@@ -4,7 +4,10 @@ use schemars::JsonSchema;
 use std::{collections::BTreeMap, time::Duration};
 
 use botferry_bundle::Snapshot;
-use botferry_engine::{fleet::Scope, lifecycle::RetryPolicy};
+use botferry_engine::{
+    fleet::Scope,
+    lifecycle::{Concurrency, Priority, RetryPolicy},
+};
 use botferry_types::{Digest, PoolName};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -56,6 +59,13 @@ pub struct LaunchRequest {
     /// A URL that gets a signed request whenever the run pauses or ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub callback: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<Priority>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub concurrency: Option<Concurrency>,
+    /// The run ends as timed out once one of its pauses has lasted this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pause_timeout: Option<String>,
     /// In place of the `Idempotency-Key` header.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,

@@ -1,21 +1,33 @@
-//! Takes runs from runners whose lease is gone, and makes the writes that ended runs still owe.
+//! Takes runs from runners whose lease is gone, makes the writes that runs still owe, and moves on
+//! those whose wait is over.
 //!
-//! Every change is a compare-and-set or has a derived id, so every replica may sweep at once.
+//! Every change is a compare-and-set or has a derived id, so every replica may sweep at once. A run
+//! that only waits is in no list that a pass reads whole.
 
-use std::{collections::HashMap, sync::Arc, time::Instant};
+use std::sync::atomic::Ordering;
 
 use botferry_engine::{
     fleet::Fleet,
     lifecycle::{Command, State},
 };
-use botferry_ledger::{LedgerError, Record};
+use botferry_ledger::{LedgerError, Line, Record};
 use botferry_types::{RunKey, RunnerId};
 use futures::{StreamExt as _, future::join_all, stream};
 
 use crate::{ApiError, Publisher};
 
-const DEBTS_PER_PASS_MAX: usize = 100_000;
-const PAYMENTS_AT_ONCE: usize = 64;
+const RUNS_PER_PASS_MAX: usize = 10_000;
+const RUNS_AT_ONCE: usize = 64;
+
+/// What to do with each run of a list.
+#[derive(Clone, Copy)]
+pub(crate) enum Chore<'a> {
+    Pay,
+    /// Only if the run has ended and owes no retry, so that no other run comes of it.
+    PassKeyOn,
+    Wake,
+    Release(&'a Fleet),
+}
 
 impl Publisher {
     pub(crate) async fn recover_if_abandoned(
@@ -41,49 +53,34 @@ impl Publisher {
         self.advance(record, &Command::OwnerLost { runner }).await
     }
 
-    /// A refusal only means that another writer has seen to the run.
-    async fn advance(&self, record: &mut Record, command: &Command) -> Result<(), LedgerError> {
+    /// A refusal only means that another writer has seen to the run, or has taken the seat.
+    pub(crate) async fn advance(
+        &self,
+        record: &mut Record,
+        command: &Command,
+    ) -> Result<(), LedgerError> {
         match self.ledger.apply(record, command).await {
             Ok(()) => {
                 self.setbacks.count(command, record);
-                self.outbox.send(record.run(), Vec::new());
+                // An embedded command would execute the run, which may be another command's.
+                if record.is_own_write() && self.is_member.load(Ordering::Relaxed) {
+                    self.outbox.send(record.run(), Vec::new());
+                }
             }
             Err(LedgerError::Refused(_)) => {}
             Err(error) => return Err(error),
         }
         Ok(())
     }
-}
 
-/// When a run that still owes something is worth another look.
-#[derive(Clone, Copy)]
-enum Due {
-    /// A backoff, counted from when this process first saw it. A restart can lengthen one, and
-    /// never shortens one.
-    At(Instant),
-    /// A hold, as of this revision of the fleet.
-    After(u64),
-}
-
-pub struct Sweeper {
-    publisher: Arc<Publisher>,
-    due: HashMap<RunKey, Due>,
-}
-
-impl Sweeper {
-    pub fn new(publisher: Arc<Publisher>) -> Self {
-        Self { publisher, due: HashMap::new() }
-    }
-
-    pub async fn recover_abandoned(&self) -> Result<(), LedgerError> {
-        let Publisher { ledger, .. } = &*self.publisher;
-        let mut outcome = Ok(());
+    pub(crate) async fn recover_abandoned(&self) -> Result<(), LedgerError> {
+        let (ledger, mut outcome) = (&self.ledger, Ok(()));
         for (runner, _) in ledger.runs.owners().await? {
             if ledger.runs.lease_is_live(&runner).await? {
                 continue;
             }
             let recover = async |key: RunKey| {
-                self.publisher.recover(&mut ledger.load(&key).await?, runner.clone()).await
+                self.recover(&mut ledger.load(&key).await?, runner.clone()).await
             };
             let owned = ledger.runs.owned_by(&runner).await?;
             let recoveries: Vec<_> = owned.into_iter().map(|(key, _)| recover(key)).collect();
@@ -92,70 +89,92 @@ impl Sweeper {
         outcome
     }
 
-    pub async fn pay_debts(&mut self) -> Result<(), LedgerError> {
-        let owing = self.publisher.ledger.runs.owing(DEBTS_PER_PASS_MAX).await?;
-        self.pay_all(owing).await
-    }
-
-    /// Forgets what it knew of any other run.
-    pub async fn pay_all(&mut self, owing: Vec<RunKey>) -> Result<(), LedgerError> {
-        if owing.is_empty() {
-            self.due.clear();
-            return Ok(());
-        }
-        let (this, fleet) = (&*self, &self.publisher.ledger.fleet().await?);
-        let payments = stream::iter(owing).map(|key| async move {
-            let due = this.due.get(&key).copied();
-            let next = this.pay(&key, due, fleet).await.unwrap_or_else(|error| {
-                tracing::warn!(
-                    run_id = %key.run_id,
-                    tenant = %key.tenant,
-                    %error,
-                    "what the run owes has to wait"
-                );
-                due
-            });
-            Some((key, next?))
-        });
-        let still_owing: Vec<_> = payments.buffer_unordered(PAYMENTS_AT_ONCE).collect().await;
-        self.due = still_owing.into_iter().flatten().collect();
+    pub(crate) async fn sweep_debts(&self, chore: Chore<'_>) -> Result<(), LedgerError> {
+        self.sweep(self.ledger.runs.owing(RUNS_PER_PASS_MAX).await?, chore).await;
         Ok(())
     }
 
-    async fn pay(
-        &self,
-        key: &RunKey,
-        due: Option<Due>,
-        fleet: &Fleet,
-    ) -> Result<Option<Due>, ApiError> {
-        match due {
-            Some(Due::At(time)) if time > Instant::now() => return Ok(due),
-            Some(Due::After(revision)) if revision == fleet.revision => return Ok(due),
-            _ => {}
+    pub(crate) async fn wake_overdue(&self, line: Line<'_>) -> Result<(), LedgerError> {
+        self.sweep(self.ledger.overdue(line, RUNS_PER_PASS_MAX).await?, Chore::Wake).await;
+        Ok(())
+    }
+
+    /// Looks at each held run once for each revision of the fleet. `seen` is the last such revision.
+    pub(crate) async fn release_held(&self, seen: &mut u64) -> Result<(), LedgerError> {
+        if self.ledger.head_of(Line::Held).await?.is_none() {
+            return Ok(());
         }
-        let publisher = &self.publisher;
-        let mut record = publisher.ledger.load(key).await?;
-        let run = record.run();
-        publisher.ledger.project(run, |_| true).await?;
-        publisher.record_callbacks(run).await?;
-        let command = match run.state {
-            State::Delayed { wait } if due.is_none() => {
-                return Ok(Some(Due::At(Instant::now() + wait)));
-            }
+        let (fleet, mut after, mut is_whole) = (self.ledger.fleet().await?, None::<String>, true);
+        while fleet.revision != *seen {
+            let held = self.ledger.line(Line::Held, after.as_deref(), RUNS_PER_PASS_MAX).await?;
+            let Some((last, _)) = held.last() else { break };
+            after = Some(last.clone());
+            let keys = held.into_iter().map(|(_, key)| key).collect();
+            is_whole &= self.sweep(keys, Chore::Release(&fleet)).await;
+        }
+        if is_whole {
+            *seen = fleet.revision;
+        }
+        Ok(())
+    }
+
+    /// Returns whether it got to all of them. One that fails holds up no other.
+    pub(crate) async fn sweep(&self, keys: Vec<RunKey>, chore: Chore<'_>) -> bool {
+        let visits = stream::iter(keys).map(|key| async move {
+            let report = |error: &ApiError| {
+                let (run_id, tenant) = (&key.run_id, &key.tenant);
+                tracing::warn!(%run_id, %tenant, %error, "what the run needs has to wait");
+            };
+            self.visit(&key, chore).await.inspect_err(report).is_ok()
+        });
+        let visited: Vec<bool> = visits.buffer_unordered(RUNS_AT_ONCE).collect().await;
+        !visited.contains(&false)
+    }
+
+    async fn visit(&self, key: &RunKey, chore: Chore<'_>) -> Result<(), ApiError> {
+        let record = &mut self.ledger.load(key).await?;
+        match chore {
+            Chore::PassKeyOn if record.run().end().is_none_or(|end| end.retried_as.is_some()) => {}
+            Chore::Pay | Chore::PassKeyOn => self.pay(record).await?,
+            Chore::Wake => self.wake_if_overdue(record).await?,
+            Chore::Release(fleet) => self.release_unless_barred(record, fleet).await?,
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn wake_if_overdue(&self, record: &mut Record) -> Result<(), LedgerError> {
+        if !self.ledger.is_overdue(record).await? {
+            return Ok(());
+        }
+        let command = match record.run().state {
             State::Delayed { .. } => Command::BackoffPassed,
-            State::Held => {
-                match fleet.hold_on_code(&run.tenant, &run.launch.bot, &run.code.snapshot) {
-                    Some(_) => return Ok(Some(Due::After(fleet.revision))),
-                    None => Command::Release,
-                }
-            }
-            _ => {
-                publisher.start_owed_retry(run).await?;
-                publisher.ledger.runs.settle(key, run.revision).await.map_err(LedgerError::from)?;
-                return Ok(None);
-            }
+            _ => Command::PauseTimedOut { dispatch: record.run().dispatch },
         };
-        publisher.advance(&mut record, &command).await?;
-        Ok(None)
+        self.advance(record, &command).await
+    }
+
+    async fn release_unless_barred(
+        &self,
+        record: &mut Record,
+        fleet: &Fleet,
+    ) -> Result<(), LedgerError> {
+        match fleet.bar_on(record.run()) {
+            Some(_) => Ok(()),
+            None => self.advance(record, &Command::Release).await,
+        }
+    }
+
+    pub(crate) async fn pay(&self, record: &mut Record) -> Result<(), ApiError> {
+        if record.run().state == State::Held {
+            // Its hold may have been released while a runner was holding it.
+            self.release_unless_barred(record, &self.ledger.fleet().await?).await?;
+        }
+        let run = record.run();
+        self.ledger.project(run, |_| true).await?;
+        self.record_callbacks(run).await?;
+        // Before the key is passed on, so that the retry can have it.
+        self.start_owed_retry(run).await?;
+        self.tend_key(run).await?;
+        Ok(self.ledger.runs.settle(&run.key(), run.revision).await.map_err(LedgerError::from)?)
     }
 }

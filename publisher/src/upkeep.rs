@@ -2,11 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use botferry_ledger::LedgerError;
+use botferry_engine::lifecycle::State;
+use botferry_ledger::{DEBT_NOTICE, LedgerError, Line, PLACE_NOTICE};
 use botferry_types::{RunKey, error_chain};
 
 use crate::{
-    ApiError, Publisher, callbacks::Courier, relay::Relay, schedules::Timekeeper, sweeper::Sweeper,
+    ApiError, Publisher, callbacks::Courier, relay::Relay, schedules::Timekeeper,
+    sharing::announced, sweeper::Chore,
 };
 
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
@@ -15,7 +17,6 @@ const LOST_MESSAGE_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Upkeep {
     publisher: Arc<Publisher>,
-    sweeper: Sweeper,
 }
 
 /// Runs a pass for ever, and reports the start of a string of failures.
@@ -37,15 +38,16 @@ macro_rules! repeat {
 
 impl Upkeep {
     pub fn new(publisher: Arc<Publisher>) -> Self {
-        Self { sweeper: Sweeper::new(publisher.clone()), publisher }
+        Self { publisher }
     }
 
     /// Looks after every run, for ever. The loops are apart, so an outage stalls only its own.
-    pub(crate) async fn run(mut self) {
+    pub(crate) async fn run(self) {
         let Publisher { ledger, outbox, .. } = &*self.publisher;
         let mut unconfirmed = Relay::new(ledger.clone(), outbox.clone());
         let mut lost = Relay::new(ledger.clone(), outbox.clone());
-        let abandoned = Sweeper::new(self.publisher.clone());
+        let (mut debts, mut places) = (ledger.broker.listen(), ledger.broker.listen());
+        let mut holds_seen = 0;
         let mut timekeeper = Timekeeper::new(self.publisher.clone());
         let mut courier = Courier::new(self.publisher.clone());
         tokio::join!(
@@ -55,20 +57,58 @@ impl Upkeep {
             repeat!("the check for lost messages", LOST_MESSAGE_INTERVAL, lost.send_lost()),
             repeat!("firing schedules", PASS_INTERVAL, timekeeper.fire_due()),
             repeat!("sending callbacks", PASS_INTERVAL, courier.send_due()),
-            repeat!("recovery", PASS_INTERVAL, abandoned.recover_abandoned()),
-            repeat!("owed work", PASS_INTERVAL, self.sweeper.pay_debts()),
+            repeat!("recovery", PASS_INTERVAL, self.publisher.recover_abandoned()),
+            repeat!("owed work", PASS_INTERVAL, self.publisher.sweep_debts(Chore::Pay)),
+            repeat!("announced work", Duration::ZERO, async {
+                let keys = announced(&mut debts, DEBT_NOTICE).await;
+                self.publisher.sweep(Vec::from_iter(keys), Chore::Pay).await;
+                Ok(())
+            }),
+            repeat!("filling places", PASS_INTERVAL, self.publisher.fill_all_places()),
+            repeat!("filling a freed place", Duration::ZERO, async {
+                self.publisher.fill_places(announced(&mut places, PLACE_NOTICE).await).await
+            }),
+            repeat!(
+                "the end of backoffs",
+                PASS_INTERVAL,
+                self.publisher.wake_overdue(Line::Backoff)
+            ),
+            repeat!(
+                "the end of pauses",
+                PASS_INTERVAL,
+                self.publisher.wake_overdue(Line::Deadline)
+            ),
+            repeat!(
+                "the end of holds",
+                PASS_INTERVAL,
+                self.publisher.release_held(&mut holds_seen)
+            ),
         );
     }
 
-    /// One pass over one run, for an embedded command, which must leave all others alone.
-    pub async fn tend(&mut self, key: &RunKey) -> Result<(), ApiError> {
-        let mut record = self.publisher.ledger.load(&key.root()).await?;
-        self.publisher.outbox.send(record.run(), Vec::new());
-        self.publisher.recover_if_abandoned(&mut record).await?;
+    /// What time has done to an embedded store since its last command. It starts no run.
+    pub async fn catch_up(&self) -> Result<(), ApiError> {
+        self.publisher.wake_overdue(Line::Deadline).await?;
+        Ok(self.publisher.sweep_debts(Chore::PassKeyOn).await?)
+    }
+
+    /// One pass over one run, for an embedded command, which must execute no other.
+    pub async fn tend(&self, key: &RunKey) -> Result<(), ApiError> {
+        let publisher = &self.publisher;
+        let mut record = publisher.ledger.load(&key.root()).await?;
+        publisher.recover_if_abandoned(&mut record).await?;
+        publisher.wake_if_overdue(&mut record).await?;
         let run = record.run();
         if run.awaits_publisher() || (run.status().is_settled() && !run.children.is_empty()) {
-            self.sweeper.pay_all(vec![run.key()]).await?;
+            publisher.pay(&mut record).await?;
         }
+        if matches!(record.run().state, State::Waiting(_)) {
+            // The run in its way may be paused past its deadline.
+            publisher.wake_overdue(Line::Deadline).await?;
+            publisher.fill_places([key.tenant.clone()]).await?;
+            record = publisher.ledger.load(&key.root()).await?;
+        }
+        publisher.outbox.send(record.run(), Vec::new());
         Ok(())
     }
 }

@@ -87,14 +87,11 @@ impl Runner {
         if body.pool != self.pool || run.launch.pool != self.pool {
             return Err(Unclaimed::Damaged(format!("the run is not of pool {}", self.pool)));
         }
-        if let Some(hold) =
-            permit.fleet.hold_on_code(&run.tenant, &run.launch.bot, &run.code.snapshot)
-        {
+        let (fleet, keep_back) = (&permit.fleet, Command::KeepBack { dispatch: *dispatch });
+        let hold = fleet.bar_on(run).map(|why| Command::Hold { dispatch: *dispatch, why });
+        if let Some(command) = hold.or((!fleet.has_place_for(run)).then_some(keep_back)) {
             // If this fails, the run stays queued and comes again.
-            let _ = self
-                .ledger
-                .apply(&mut record, &Command::Hold { dispatch: *dispatch, why: hold.to_string() })
-                .await;
+            let _ = self.ledger.apply(&mut record, &command).await;
             return Err(Unclaimed::Passed);
         }
         self.code.verify_inline(run, &body.inline).map_err(Unclaimed::Damaged)?;

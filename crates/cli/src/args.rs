@@ -150,6 +150,9 @@ pub enum Command {
     /// See who launched or changed what
     #[command(subcommand)]
     Audit(Audit),
+    /// See and set how much of the fleet a tenant may use
+    #[command(subcommand)]
+    Limits(crate::sharing::Limits),
     /// Follow and finish an upgrade of the fleet
     #[command(subcommand)]
     Rollout(Rollout),
@@ -213,6 +216,8 @@ pub struct Launch {
     /// The pool of runners to use
     #[arg(long)]
     pub pool: Option<PoolName>,
+    #[command(flatten)]
+    pub sharing: crate::sharing::Sharing,
     /// Resume a failed run automatically, up to this many times
     #[arg(long)]
     pub retries: Option<u32>,

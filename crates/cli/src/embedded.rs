@@ -91,6 +91,7 @@ impl Embedded {
             epoch: 0,
         };
         let publisher = Publisher::new(ledger.clone(), options, stopping.clone());
+        Upkeep::new(publisher.clone()).catch_up().await?;
         let (router, lease, tools) = (publisher.router(), target.lease, target.tools.clone());
         let (models, addresses) = (target.models.clone(), target.addresses.clone());
         let tenant = target.tenant.clone().unwrap_or_default();
@@ -155,7 +156,7 @@ impl Embedded {
     /// Does for one run what a cluster's publishers do for all. It returns only with an error.
     pub async fn tend(&self, run_id: &RunId) -> ApiError {
         let key = RunKey::new(&self.tenant, run_id);
-        let mut upkeep = Upkeep::new(self.publisher.clone());
+        let upkeep = Upkeep::new(self.publisher.clone());
         loop {
             match upkeep.tend(&key).await {
                 Err(error) if error.error_code != "service_unavailable" => return error,

@@ -127,16 +127,15 @@ fn render(status: &RolloutStatus) -> String {
                 .map(|n| n.to_string());
         [record.build.clone(), epoch, completed, failed, lost]
     });
-    let queued = status
-        .queued
-        .iter()
-        .map(|q| [q.pool.to_string(), q.version.to_string(), q.runs.to_string()]);
+    let queued = status.queued.iter().map(|q| {
+        [q.pool.to_string(), q.version.to_string(), q.runs.to_string(), q.kept_back.to_string()]
+    });
     let alert = status.alert.as_ref().map(|alert| format!("ALERT: {alert}\n")).unwrap_or_default();
     let sections = [
         format!("The mark is {mark}, and the fleet writes version {write_version}.\n"),
         table(["ROLE", "BUILD", "EPOCH", "VERSIONS", "READY"], processes),
         table(["BUILD", "EPOCH", "COMPLETED", "FAILED", "LOST LEASES"], builds),
-        table(["POOL", "VERSION", "QUEUED"], queued),
+        table(["POOL", "VERSION", "QUEUED", "KEPT BACK"], queued),
         holds(&status.holds),
         format!("{alert}Next step: {}\n", status.next_step),
     ];

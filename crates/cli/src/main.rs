@@ -21,6 +21,7 @@ mod output;
 mod render;
 mod runs;
 mod schedules;
+mod sharing;
 mod stored_launch;
 mod webhooks;
 
@@ -64,6 +65,7 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
             webhooks::callbacks(&connect().await?, output, command).await
         }
         Command::Audit(command) => audit::execute(&connect().await?, output, command).await,
+        Command::Limits(command) => sharing::execute(&connect().await?, output, command).await,
         Command::Rollout(command) => fleet::rollout(&connect().await?, output, command).await,
         Command::Hold { held, reason } => {
             fleet::brake(&connect().await?, output, "hold", held, reason).await

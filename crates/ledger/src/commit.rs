@@ -1,7 +1,7 @@
 //! Decide, save, act: the only writes of a run.
 
 use backon::BackoffBuilder as _;
-use botferry_engine::lifecycle::{Child, Command, Run, decide};
+use botferry_engine::lifecycle::{Child, Command, Refusal, Run, decide};
 use botferry_store::{RunRow, Written};
 use botferry_types::{RunKey, Tenant, Timestamp, error_chain};
 use futures::future::try_join_all;
@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use crate::{
     Ledger, LedgerError,
     error::{backoff, report_outage},
+    lines::notices,
     row,
 };
 
@@ -19,6 +20,8 @@ pub struct Record {
     /// Whether this process has seen the children's rows brought up to this revision.
     projected: bool,
     is_own_write: bool,
+    /// In the line that the run waits in.
+    pub(crate) position: Option<String>,
 }
 
 impl Record {
@@ -37,16 +40,30 @@ impl Record {
 }
 
 impl Ledger {
-    /// Refused if the run's id or idempotency key is taken.
+    /// Refused if the run's id, its idempotency key or one of its seats is taken.
     pub async fn create(&self, run: &Run) -> Result<Written, LedgerError> {
-        Ok(self.runs.insert(row::of_run(run)).await?)
+        let written = self.runs.insert(self.row_of(run).await?).await?;
+        if written == Written::Applied {
+            notices(None, run).for_each(|notice| self.broker.announce(notice));
+        }
+        Ok(written)
+    }
+
+    /// Whether a run with this one's id or idempotency key is stored.
+    pub async fn has(&self, run: &Run) -> Result<bool, LedgerError> {
+        let stored = match row::of_run(run, None).idempotency_key {
+            Some(key) => self.runs.get_by_idempotency_key(&run.tenant, &key).await?,
+            None => self.runs.get(&run.key()).await?,
+        };
+        Ok(stored.is_some())
     }
 
     pub async fn load(&self, key: &RunKey) -> Result<Record, LedgerError> {
         let stored = self.runs.get(key).await?.filter(|_| key.run_id.is_root());
         let stored = stored.ok_or_else(|| LedgerError::NoSuchRun(key.run_id.clone()))?;
         let run = self.parse_run(&stored)?;
-        Ok(Record { run, projected: false, is_own_write: false })
+        let position = stored.line.map(|line| line.position);
+        Ok(Record { run, projected: false, is_own_write: false, position })
     }
 
     /// The row is a root's.
@@ -71,13 +88,21 @@ impl Ledger {
                 self.project(&record.run, |_| true).await?;
             }
             self.move_full_tail_to_a_segment(&record.run, &mut next).await?;
-            if self.runs.replace(row::of_run(&next)).await? == Written::Applied {
+            let row = self.row_of(&next).await?;
+            let position = row.line.as_ref().map(|line| line.position.clone());
+            if self.runs.replace(row).await? == Written::Applied {
+                record.position = position;
                 let before = std::mem::replace(&mut record.run, next);
                 record.is_own_write = true;
                 record.projected = self.follow_up(&before, &record.run).await;
                 break;
             }
             *record = self.load(&record.run.key()).await?;
+            let takes_a_seat =
+                matches!(command, Command::Resume(_) | Command::TakeKey | Command::TakePlace(_));
+            if takes_a_seat && record.run.revision + 1 == next.revision {
+                return Err(Refusal::SeatTaken.into());
+            }
         }
         Ok(())
     }
@@ -116,6 +141,7 @@ impl Ledger {
                 "child records will lag"
             );
         }
+        notices(Some(before), run).for_each(|notice| self.broker.announce(notice));
         if run.status().is_settled() {
             self.broker.announce(run.key().to_string());
         }

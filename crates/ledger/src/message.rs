@@ -18,11 +18,12 @@ impl Ledger {
         let pool = run.launch.pool.clone();
         let body = Body { pool, snapshot: run.code.snapshot, plan: run.code.plan, inline };
         let message = RunMessage { version: run.format, address, epoch: mark, body };
-        let broker = self.broker.clone();
+        let (broker, urgency) = (self.broker.clone(), run.urgency());
         async move {
             let queue = queue_name(&message.body.pool, message.version);
             let id = message.address.to_string();
-            Ok(broker.publish(&queue, Message { id, body: message.encode().into() }).await?)
+            let message = Message { id, body: message.encode().into() };
+            Ok(broker.publish_with_priority(&queue, message, urgency).await?)
         }
     }
 }

@@ -47,19 +47,27 @@ impl Ledger {
         Ok(self.runs.owners().await?.into_iter().map(|(owner, _)| owner).collect())
     }
 
-    /// Queued runs by pool and version. Those that wait for a backoff or a release are in no queue.
+    /// Queued runs by pool and version.
     pub async fn backlog(&self) -> Result<Vec<Backlog>, LedgerError> {
-        let (unconfirmed, confirmed) =
-            tokio::try_join!(self.runs.unconfirmed_counts(), self.runs.confirmed_counts())?;
-        let mut queues = BTreeMap::<_, u64>::new();
-        for (queue, runs) in unconfirmed.into_iter().chain(confirmed) {
+        let (unconfirmed, confirmed, kept_back) = tokio::try_join!(
+            self.runs.unconfirmed_counts(),
+            self.runs.confirmed_counts(),
+            self.kept_back()
+        )?;
+        let mut queues = BTreeMap::<_, (u64, u64)>::new();
+        let dispatched =
+            unconfirmed.into_iter().chain(confirmed).map(|(queue, runs)| (queue, runs, 0));
+        for (queue, runs, kept) in
+            dispatched.chain(kept_back.into_iter().map(|(queue, kept)| (queue, 0, kept)))
+        {
             let unknown =
                 || LedgerError::unreadable(format!("the name {queue:?}"), "it is no queue");
-            *queues.entry(parse_queue_name(&queue).ok_or_else(unknown)?).or_default() += runs;
+            let sums = queues.entry(parse_queue_name(&queue).ok_or_else(unknown)?).or_default();
+            *sums = (sums.0 + runs, sums.1 + kept);
         }
         Ok(queues
             .into_iter()
-            .map(|((pool, version), runs)| Backlog { pool, version, runs })
+            .map(|((pool, version), (runs, kept_back))| Backlog { pool, version, runs, kept_back })
             .collect())
     }
 }

@@ -2,13 +2,14 @@
 
 use botferry_engine::lifecycle::{Child, Run, State};
 use botferry_queue_schema::queue_name;
-use botferry_store::{Outbox, RunRow};
+use botferry_store::{InLine, Outbox, RunRow, Seats};
 use botferry_types::RunKey;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::LedgerError;
 
-pub fn of_run(run: &Run) -> RunRow {
+pub fn of_run(run: &Run, position: Option<String>) -> RunRow {
+    let queue = || queue_name(&run.launch.pool, run.format);
     let first_of_invocation = run.invocation.id == run.run_id;
     let idempotency = run.invocation.idempotency.as_ref().filter(|_| first_of_invocation);
     RunRow {
@@ -17,16 +18,18 @@ pub fn of_run(run: &Run) -> RunRow {
         status: run.status().to_string(),
         bot: run.launch.bot.clone(),
         idempotency_key: idempotency.map(|idempotency| idempotency.key.clone()),
-        outbox: (run.state == State::Queued).then(|| Outbox {
-            queue: queue_name(&run.launch.pool, run.format),
-            dispatch: run.dispatch,
-        }),
+        outbox: (run.state == State::Queued)
+            .then(|| Outbox { queue: queue(), dispatch: run.dispatch }),
         owner: run.owner().cloned(),
         has_request: run.request().is_some(),
         owes: owes_projections(run) || run.awaits_publisher(),
         tags: tags(run),
-        seats: Default::default(),
-        line: None,
+        seats: Seats {
+            key: run.concurrency_key().filter(|_| run.seating.has_key).map(String::from),
+            running: run.seating.running,
+            queued: run.seating.queued,
+        },
+        line: position.map(|position| InLine { position, queue: queue() }),
         audit: Some(json(&run.audit_row())),
         summary: json(&run.summary(None)),
         body: json(run),

@@ -183,6 +183,7 @@ async fn show(
     }
     let mut run = publisher.ledger.detail(&found).await?;
     publisher.explain(&key.tenant, &mut run.summary).await?;
+    publisher.name_key_holder(&key.tenant, &mut run.summary).await?;
     Ok(Json(run))
 }
 

@@ -4,6 +4,7 @@
 //! is a canary, and nothing is written above the write version, so an older build can read it all.
 
 mod hold;
+mod limits;
 mod rollout;
 mod status;
 
@@ -15,6 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     hold::{HOLDS_MAX, Hold, Scope, TENANT_HOLDS_MAX},
+    limits::{
+        FleetLimits, Limit, LimitSettings, TENANTS_WITH_LIMITS_MAX, TenantLimits, vacant_seats,
+    },
     rollout::{Backlog, Census, FleetRefusal},
     status::{BuildRecord, Group, RolloutStatus},
 };
@@ -27,6 +31,8 @@ pub struct Fleet {
     pub mark: u64,
     pub write_version: u32,
     pub holds: Vec<Hold>,
+    #[serde(default)]
+    pub limits: FleetLimits,
 }
 
 /// The versions that a build reads.
@@ -113,7 +119,13 @@ pub struct Process {
 impl Fleet {
     /// A new fleet has nothing to roll back to.
     pub fn new(founder: Window) -> Self {
-        Self { revision: 1, mark: 0, write_version: founder.max, holds: Vec::new() }
+        Self {
+            revision: 1,
+            mark: 0,
+            write_version: founder.max,
+            holds: Vec::new(),
+            limits: FleetLimits::default(),
+        }
     }
 
     /// Whether a process of this identity may start attempts and accept launches.

@@ -6,7 +6,9 @@ use std::collections::BTreeSet;
 use botferry_types::{Coded, PoolName, RunnerId, Tenant};
 use serde::{Deserialize, Serialize};
 
-use super::{Fleet, HOLDS_MAX, Identity, Member, Process, Role, Scope, Window};
+use super::{
+    Fleet, HOLDS_MAX, Identity, Member, Process, Role, Scope, TENANTS_WITH_LIMITS_MAX, Window,
+};
 use crate::{Reason, lifecycle::RunSummary};
 
 /// The fleet and its processes at one moment.
@@ -22,6 +24,9 @@ pub struct Backlog {
     pub pool: PoolName,
     pub version: u32,
     pub runs: u64,
+    /// Queued too, but without a message: they wait for a key, a place, a release or a backoff.
+    #[serde(default)]
+    pub kept_back: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +47,8 @@ pub enum FleetRefusal {
     NotHeld(Scope),
     #[error("there are {HOLDS_MAX} holds, which is the limit")]
     TooManyHolds,
+    #[error("{TENANTS_WITH_LIMITS_MAX} tenants have limits of their own, which is the limit")]
+    TooManyLimits,
     #[error(
         "the tenant has {} holds, or all tenants together have their share",
         super::hold::TENANT_HOLDS_MAX
@@ -75,6 +82,7 @@ impl Coded for FleetRefusal {
             }
             Self::NotHeld(_) => "hold_not_found",
             Self::TooManyHolds | Self::TooManyTenantHolds => "too_many_holds",
+            Self::TooManyLimits => "too_many_limits",
         }
     }
 
@@ -93,6 +101,9 @@ impl Coded for FleetRefusal {
                     "start them with BOTFERRY_EPOCH={epoch}, check their /readyz, \
                  and release any hold on them"
                 )
+            }
+            Self::TooManyLimits => {
+                "`botferry limits reset` returns a tenant to the defaults".into()
             }
             Self::StillNeeded { .. } => "upgrade or remove those processes first".into(),
             Self::NotHeld(_) | Self::TooManyHolds | Self::TooManyTenantHolds => {
@@ -144,8 +155,12 @@ impl Census {
         let fleet = &self.fleet;
         let mut needs = BTreeSet::from([(Role::Publisher, None)]);
         needs.extend(self.in_service().map(|member| (member.identity.role.clone(), None)));
-        for Backlog { pool, version, .. } in backlog {
-            needs.insert((Role::Runner { pool: pool.clone() }, Some(*version)));
+        for Backlog { pool, version, runs, .. } in backlog {
+            let role = Role::Runner { pool: pool.clone() };
+            // Runs that are kept back wake no pool that is scaled to zero, so they cannot demand it.
+            if *runs > 0 || needs.contains(&(role.clone(), None)) {
+                needs.insert((role, Some(*version)));
+            }
         }
         // An owner hands its runs over, and they may be of any version that it can have claimed.
         for owner in self.processes.iter().filter(|p| p.is_live && owners.contains(&p.id)) {
@@ -196,10 +211,12 @@ impl Census {
     /// Why a queued run does not start, unless it only waits for a free slot.
     pub fn waiting_for(&self, tenant: &Tenant, run: &RunSummary) -> Option<Reason> {
         let hold = self.fleet.hold_on_code(tenant, &run.bot, &run.snapshot);
-        match hold {
-            Some(hold) => Some(Reason::new("held", hold.to_string())),
-            None => self.obstacle(&run.pool, run.schema_version),
-        }
+        hold.map(|hold| Reason::new("held", hold.to_string()))
+            .or_else(|| {
+                Some(Reason::new("pool_forbidden", self.fleet.bar_on_pool(tenant, &run.pool)?))
+            })
+            .or_else(|| run.reason.clone())
+            .or_else(|| self.obstacle(&run.pool, run.schema_version))
     }
 
     /// Why no runner takes from this queue.

@@ -129,8 +129,8 @@ impl Census {
                 Err(refusal) => steps.push(refusal.with_hint()),
             }
         }
-        steps.extend(queued.iter().filter_map(|Backlog { pool, version, .. }| {
-            let obstacle = self.obstacle(pool, *version)?;
+        steps.extend(queued.iter().filter_map(|Backlog { pool, version, runs, .. }| {
+            let obstacle = self.obstacle(pool, *version).filter(|_| *runs > 0)?;
             Some(format!("unblock the queue of pool {pool}: {}", obstacle.message))
         }));
         if steps.is_empty() {

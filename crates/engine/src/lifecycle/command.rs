@@ -2,7 +2,9 @@
 
 use botferry_types::{Coded, RunId, RunnerId, Timestamp};
 
-use super::{ATTEMPTS_MAX, Answer, Code, Launch, Log, Progress, Request, Spill, Status, Stored};
+use super::{
+    ATTEMPTS_MAX, Answer, Code, Entry, Launch, Log, Progress, Request, Spill, Status, Stored,
+};
 use crate::{
     Metered, Reason,
     graph::{Effect, Ending, Operation, Outcome, Question},
@@ -41,6 +43,21 @@ pub enum Command {
         why: String,
     },
     Release,
+    TakeKey,
+    /// None if the tenant has no limit any more.
+    TakePlace(Option<u32>),
+    /// A runner met the run's message, and found that its tenant's limit leaves it no place.
+    KeepBack {
+        dispatch: u64,
+    },
+    /// Cancels the run for a newer one with its concurrency key.
+    Replace {
+        by: RunId,
+    },
+    /// The pause that followed this dispatch has outlasted the launch's `pause_timeout`.
+    PauseTimedOut {
+        dispatch: u64,
+    },
 }
 
 /// What an attempt did since its last report.
@@ -121,6 +138,7 @@ pub struct Resumption {
     pub answer: Option<Answer>,
     pub code: Code,
     pub launch: Launch,
+    pub entry: Entry,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -131,6 +149,8 @@ pub enum Refusal {
     NotPaused(Status),
     #[error("the run has moved on since this was asked")]
     Superseded,
+    #[error("another run took the seat first")]
+    SeatTaken,
     #[error("the run has had {ATTEMPTS_MAX} attempts, which is the limit")]
     TooManyAttempts,
 }
@@ -140,7 +160,7 @@ impl Coded for Refusal {
         match self {
             Self::Ended(_) => "run_ended",
             Self::NotPaused(_) => "run_active",
-            Self::Superseded => "run_changed",
+            Self::Superseded | Self::SeatTaken => "run_changed",
             Self::TooManyAttempts => "run_too_many_attempts",
         }
     }

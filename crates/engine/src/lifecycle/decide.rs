@@ -1,6 +1,6 @@
 //! The one function that decides every transition.
 
-use botferry_types::{Digest, RunnerId, Timestamp};
+use botferry_types::{Digest, RunId, RunnerId, Timestamp};
 
 use super::{
     Attempt, Command, End, EventKind, OperationStatus, Pause, Refusal, Report, Request, Resumption,
@@ -41,7 +41,13 @@ pub fn decide(run: &Run, command: &Command, now: Timestamp) -> Result<Option<Run
         Command::BackoffPassed => next.end_backoff(),
         Command::Hold { dispatch, why } => next.hold(*dispatch, why),
         Command::Release => next.end_hold(),
+        Command::TakeKey => next.take_key(),
+        Command::TakePlace(place) => next.take_place(*place),
+        Command::KeepBack { dispatch } => next.keep_back(*dispatch),
+        Command::Replace { by } => next.give_way(by),
+        Command::PauseTimedOut { dispatch } => next.end_pause(*dispatch),
     };
+    next.leave_seats();
     Ok(changed.then_some(next))
 }
 
@@ -125,6 +131,20 @@ impl Run {
         true
     }
 
+    fn give_way(&mut self, newer: &RunId) -> bool {
+        self.seating.replaced_by = Some(newer.clone());
+        self.take_request(Request::Cancel)
+    }
+
+    fn end_pause(&mut self, dispatch: u64) -> bool {
+        let is_meant = self.status() == Status::Paused && self.dispatch == dispatch;
+        let Some(limit) = self.patience().filter(|_| is_meant) else { return false };
+        let limit = humantime::format_duration(limit);
+        let reason = Reason::new("PAUSE_TIMEOUT", format!("it was paused for more than {limit}"));
+        self.finish(End::stopped(Status::TimedOut, reason, self.updated_at));
+        true
+    }
+
     fn resume(&mut self, resumption: &Resumption) -> Result<bool, Refusal> {
         if self.status() != Status::Paused {
             return Err(Refusal::NotPaused(self.status()));
@@ -147,6 +167,8 @@ impl Run {
         self.launch = resumption.launch.clone();
         self.losses.clear();
         self.damaged_messages = 0;
+        self.seating.queued = resumption.entry.queued;
+        self.seating.is_limited = resumption.entry.is_limited;
         self.enqueue(format!("resumed by {}", resumption.actor));
         Ok(true)
     }
@@ -195,7 +217,7 @@ impl Run {
     fn end_backoff(&mut self) -> bool {
         let delayed = matches!(self.state, State::Delayed { .. });
         if delayed {
-            self.state = State::Queued;
+            self.approach();
         }
         delayed
     }
@@ -221,14 +243,20 @@ impl Run {
     fn release(&mut self, note: String) {
         match self.request() {
             Some(request) => self.honour(request),
-            None => self.enqueue(note),
+            None => {
+                self.seating.is_recovered = true;
+                self.enqueue(note);
+            }
         }
     }
 
     fn honour(&mut self, request: Request) {
         match request {
             Request::Cancel => {
-                let reason = Reason::new("CANCELLED", "cancelled on request");
+                let reason = match &self.seating.replaced_by {
+                    Some(newer) => Reason::new("REPLACED", format!("run {newer} replaced it")),
+                    None => Reason::new("CANCELLED", "cancelled on request"),
+                };
                 self.finish(End::stopped(Status::Cancelled, reason, self.updated_at));
             }
             Request::Pause => self.pause(Pause::because("operator", "paused on request")),
@@ -236,7 +264,7 @@ impl Run {
     }
 
     fn enqueue(&mut self, note: String) {
-        self.state = State::Queued;
+        self.approach();
         self.dispatch += 1;
         self.record(EventKind::RunQueued { note: Some(note) });
     }
@@ -270,7 +298,8 @@ impl Run {
         let retries_left =
             self.launch.retry.is_some_and(|policy| self.invocation.retry < policy.retries);
         let failed = matches!(end.status, Status::Failed | Status::TimedOut);
-        if failed && retries_left && self.request().is_none() {
+        // A retry of a pause that timed out would only ask again, and hold the key again.
+        if failed && retries_left && self.request().is_none() && self.status() != Status::Paused {
             end.retried_as = Some(self.run_id.successor());
         }
         end.degraded |= self.launch.waived;

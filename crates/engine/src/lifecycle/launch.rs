@@ -6,7 +6,10 @@ use std::{collections::BTreeMap, time::Duration};
 use botferry_types::{Digest, PoolName, RunId, RunKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{BundleSources, Client, EventKind, Journal, Progress, Run, State, Stored, Trigger};
+use super::{
+    BundleSources, Client, EventKind, Journal, Progress, Run, Seating, Sharing, State, Stored,
+    Trigger, seats::is_default,
+};
 
 /// The bytes that a run executes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,6 +45,8 @@ pub struct Launch {
     pub rebuildable: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry: Option<RetryPolicy>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sharing: Sharing,
     /// The URL that hears of each standstill.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub callback: Option<String>,
@@ -163,6 +168,7 @@ impl Admission<'_> {
             losses: Vec::new(),
             standstills: Vec::new(),
             damaged_messages: 0,
+            seating: Seating::default(),
             created_at: now,
             updated_at: now,
             journal,

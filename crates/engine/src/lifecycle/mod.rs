@@ -15,6 +15,7 @@ mod event;
 mod launch;
 mod report;
 mod run;
+mod seats;
 mod tier;
 mod view;
 
@@ -29,5 +30,6 @@ pub use launch::{
 pub use run::{
     Answer, Attempt, Child, End, Pause, Progress, Request, Run, Standstill, State, Status,
 };
+pub use seats::{Concurrency, Entry, Overlap, Priority, Seating, Sharing, Wait};
 pub use tier::{BundleSource, BundleSources, Tier};
 pub use view::{OperationView, PauseView, Quality, RunDetail, RunSummary};

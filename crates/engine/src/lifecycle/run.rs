@@ -7,7 +7,10 @@ use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{BundleSources, Checkpoint, Code, Invocation, Journal, Launch, Lineage, Stored};
+use super::{
+    BundleSources, Checkpoint, Code, Invocation, Journal, Launch, Lineage, Seating, Stored, Wait,
+    seats::is_default,
+};
 use crate::{
     Metered, Reason, Tally,
     graph::{Operation, Question},
@@ -59,6 +62,8 @@ pub struct Run {
     pub standstills: Vec<Standstill>,
     /// Since the last claim.
     pub damaged_messages: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seating: Seating,
     pub journal: Journal,
 }
 
@@ -69,8 +74,10 @@ pub enum State {
     Delayed {
         wait: Duration,
     },
-    /// Queued, but not dispatched while its bot or snapshot is on hold.
+    /// Queued, but not dispatched while its bot or snapshot is on hold, or its pool is forbidden.
     Held,
+    /// Queued, but not dispatched before it has a seat that others hold.
+    Waiting(Wait),
     Queued,
     Running {
         runner: RunnerId,
@@ -228,7 +235,9 @@ impl Run {
 
     pub fn status(&self) -> Status {
         match &self.state {
-            State::Delayed { .. } | State::Held | State::Queued => Status::Queued,
+            State::Delayed { .. } | State::Held | State::Waiting(_) | State::Queued => {
+                Status::Queued
+            }
             State::Running { .. } => Status::Running,
             State::Paused(_) => Status::Paused,
             State::Ended(end) => end.status,
@@ -278,9 +287,11 @@ impl Run {
         self.children.iter().find(|child| child.run_id == *run_id).map(|child| &child.parent)
     }
 
-    /// Whether a publisher has yet to dispatch this run, or to make the retry that it owes.
+    /// Whether a publisher must follow this write up: look at the hold or the key that the run
+    /// waits for, pass on the key that it has left, or make the retry that it owes.
     pub fn awaits_publisher(&self) -> bool {
-        matches!(self.state, State::Delayed { .. } | State::Held)
+        matches!(self.state, State::Held | State::Waiting(Wait::Key))
+            || (self.end().is_some() && self.concurrency_key().is_some())
             || self.end().is_some_and(|end| end.retried_as.is_some())
             || !self.standstills.is_empty()
     }

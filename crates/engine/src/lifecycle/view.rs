@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Attempt, BundleSources, Child, End, EndedOperation, Lineage, OperationStatus, Relation, Run,
-    State, Status,
+    Attempt, BundleSources, Child, Concurrency, End, EndedOperation, Lineage, OperationStatus,
+    Priority, Relation, Run, State, Status,
 };
 use crate::{Metered, Reason, Tally, graph::AnswerField};
 
@@ -28,6 +28,9 @@ pub struct RunSummary {
     pub quality: Option<Quality>,
     pub without: Vec<String>,
     pub pool: PoolName,
+    #[serde(default)]
+    pub priority: Priority,
+    pub concurrency: Option<Concurrency>,
     pub schema_version: u32,
     /// That of the latest attempt.
     pub epoch: Option<u64>,
@@ -111,7 +114,10 @@ impl Run {
             run_id: run_id.clone(),
             bot: child.map_or(&self.launch.bot, |child| &child.bot).clone(),
             status: self.status_of(child),
-            reason: end.and_then(|end| end.reason.clone()).or(pause.map(|p| p.reason.clone())),
+            reason: match end {
+                Some(end) => end.reason.clone(),
+                None => pause.map(|pause| pause.reason.clone()).or_else(|| self.waiting_for()),
+            },
             snapshot: child.and(attempts.last()).map_or(self.code.snapshot, |last| last.snapshot),
             bundles: child
                 .and(attempts.last())
@@ -139,6 +145,8 @@ impl Run {
             quality: end.and_then(End::quality),
             without: self.launch.without.clone(),
             pool: self.launch.pool.clone(),
+            priority: self.launch.sharing.priority,
+            concurrency: self.launch.sharing.concurrency.clone(),
             schema_version: self.format,
             epoch: attempts.last().map(|attempt| attempt.epoch),
             labels: self.launch.labels.clone(),

@@ -134,3 +134,11 @@ fn each_version_that_a_running_run_may_have_needs_a_reader() {
     // A rollback: version 2 has not been written.
     assert_eq!(promote(1, OLD, &[name("owner")]), Ok(()));
 }
+
+#[test]
+fn runs_that_are_kept_back_need_their_version_read_only_in_a_pool_that_has_runners() {
+    let kept_back = [Backlog { runs: 0, kept_back: 5, ..queued("gpu", 1) }];
+    assert!(lacking(&census(0, 2, &[publisher(1, BOTH)]), &kept_back).is_empty());
+    let served = census(0, 2, &[publisher(1, BOTH), runner("gpu", 1, NEW)]);
+    assert_eq!(lacking(&served, &kept_back), ["runner of pool gpu that reads version 1"]);
+}

@@ -46,7 +46,7 @@ pub fn census(mark: u64, write_version: u32, processes: &[Process]) -> Census {
 }
 
 pub fn queued(pool: &str, version: u32) -> Backlog {
-    Backlog { pool: name(pool), version, runs: 3 }
+    Backlog { pool: name(pool), version, runs: 3, kept_back: 0 }
 }
 
 pub fn hold(tenant: &str, scope: Scope) -> Hold {

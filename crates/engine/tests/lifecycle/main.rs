@@ -1,6 +1,7 @@
 //! The run lifecycle, alone and together with the interpreter.
 
 mod checkpoints;
+mod seats;
 mod simulation;
 mod support;
 mod transitions;

@@ -27,6 +27,7 @@ pub fn admission<'a>() -> Admission<'a> {
             waived: false,
             rebuildable: vec![],
             retry: None,
+            sharing: Sharing::default(),
             rehearsal: false,
             warnings: vec![],
         },
@@ -60,6 +61,7 @@ pub fn resumption(run: &Run, answer: Option<Answer>) -> Command {
         answer,
         code: run.code.clone(),
         launch: run.launch.clone(),
+        entry: Entry::default(),
     }))
 }
 

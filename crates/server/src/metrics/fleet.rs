@@ -28,6 +28,7 @@ struct Pool {
     has_runner: bool,
     queued: u64,
     running: u64,
+    kept_back: u64,
     /// Queued runs that no runner takes, by the code of the reason.
     blocked: Vec<(String, u64)>,
 }
@@ -58,9 +59,10 @@ pub async fn sample(ledger: &Ledger, registry: &mut Registry) {
         let labels = |key, value: &str| [("pool", name.clone()), (key, value.to_owned())];
         runs.push((labels("state", "queued"), pool.queued));
         runs.push((labels("state", "running"), pool.running));
+        runs.extend((pool.kept_back > 0).then(|| (labels("state", "kept_back"), pool.kept_back)));
         blocked.extend(pool.blocked.iter().map(|(code, runs)| (labels("reason", code), *runs)));
     }
-    registry.register("runs", "Runs that are queued or running", gauges(runs));
+    registry.register("runs", "Runs that are queued, kept back or running", gauges(runs));
     registry.register("runs_blocked", "Queued runs that no runner takes", gauges(blocked));
 }
 
@@ -81,7 +83,8 @@ fn pools<'a>(
     for queue in backlog {
         let pool = pools.entry(&queue.pool).or_default();
         pool.queued += queue.runs;
-        let obstacle = census.obstacle(&queue.pool, queue.version);
+        pool.kept_back += queue.kept_back;
+        let obstacle = census.obstacle(&queue.pool, queue.version).filter(|_| queue.runs > 0);
         pool.blocked.extend(obstacle.map(|reason| (reason.code, queue.runs)));
     }
     let mut pools = Vec::from_iter(pools);
