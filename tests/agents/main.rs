@@ -4,5 +4,6 @@
 mod support;
 
 mod claw;
+mod clis;
 mod skills;
 mod usage;

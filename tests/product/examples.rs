@@ -17,8 +17,8 @@ async fn every_example_works(site: Site) {
         let report = site.json(0, &format!("validate examples/{name}")).await;
         assert_eq!((&report["diagnostics"], &report["unsupported"]), (&json!([]), &json!([])));
     }
-    // It needs a model, so the tests of agents run it.
-    untried.retain(|path| !path.ends_with("feature"));
+    // They need a model, so the tests of agents run them.
+    untried.retain(|path| !path.ends_with("feature") && !path.ends_with("ask"));
     let mut run = async |status, name: &str, flags: &str| {
         untried.retain(|path| !path.ends_with(name));
         site.json(status, &format!("run examples/{name} {flags}")).await

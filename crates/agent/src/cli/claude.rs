@@ -7,7 +7,7 @@ use botferry_engine::graph::{Cause, McpServer, McpTransport};
 use serde_json::{Map, Value, json};
 
 use super::{
-    claude_tools::ClaudeTools,
+    claude_tools::{ANSWER_TOOL, ClaudeTools},
     dialogue::{
         Brief, Dialogue, Finish, Launch, Move, Vendor, content_text, counts, items, text, usage_of,
     },
@@ -56,6 +56,8 @@ pub struct Claude<'a> {
     brief: &'a Brief<'a>,
     tools: ClaudeTools<'a>,
     last_words: String,
+    /// Its last call was of the tool that takes the answer.
+    is_answering: bool,
     served_model: Option<String>,
     /// What has been reported of the reply that is streaming.
     reply_counts: [u64; 4],
@@ -153,7 +155,14 @@ impl Dialogue for Claude<'_> {
             ("control_request", _) => vec![Move::Send(self.judge(event))],
             ("system", "init") => Vec::from_iter(broken_server(event).map(Move::Fail)),
             ("system", "api_retry") => vec![self.retry(event)],
-            ("stream_event", _) => Vec::from_iter(self.count(&event["event"])),
+            ("stream_event", _) => {
+                let goes_on =
+                    event["event"]["delta"]["stop_reason"] == "tool_use" && !self.is_answering;
+                self.count(&event["event"])
+                    .into_iter()
+                    .chain(goes_on.then_some(Move::GoesOn))
+                    .collect()
+            }
             ("assistant", _) => blocks.filter_map(|block| self.speech(event, block)).collect(),
             ("user", _) => {
                 let results = blocks.filter(|block| block["type"] == "tool_result");
@@ -180,6 +189,7 @@ impl<'a> Claude<'a> {
             brief,
             tools,
             last_words,
+            is_answering: false,
             served_model,
             reply_counts,
             reported_counts,
@@ -244,6 +254,7 @@ impl<'a> Claude<'a> {
                 Some(Move::Said(text(&block["text"]).into()))
             }
             "tool_use" => {
+                self.is_answering = block["name"] == ANSWER_TOOL;
                 let (tool, arguments) = (text(&block["name"]).into(), block["input"].clone());
                 Some(Move::Called { tool, arguments })
             }

@@ -12,7 +12,7 @@ use crate::tools::{
 };
 
 /// Claude Code adds it for a schema.
-const ANSWER_TOOL: &str = "StructuredOutput";
+pub const ANSWER_TOOL: &str = "StructuredOutput";
 /// What `claw` lacks, by a bot's name and Claude Code's.
 const OWN_TOOLS: [(&str, &str); 2] = [("web_search", "WebSearch"), ("agent", "Agent")];
 

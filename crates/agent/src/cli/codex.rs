@@ -53,6 +53,8 @@ pub struct Codex<'a> {
     /// The one that it asks for, until the provider says that another serves.
     model: String,
     last_words: String,
+    /// The last thing that it did, since its last usage, was to speak.
+    may_have_answered: bool,
     thread_usage: Value,
     replies: u64,
 }
@@ -131,7 +133,16 @@ fn call_of(item: &Value) -> Option<Move> {
 impl<'a> Codex<'a> {
     pub fn new(brief: &'a Brief<'a>) -> Self {
         let (thread_id, turn_id, model, last_words, thread_usage, replies) = Default::default();
-        Self { brief, thread_id, turn_id, model, last_words, thread_usage, replies }
+        Self {
+            brief,
+            thread_id,
+            turn_id,
+            model,
+            last_words,
+            may_have_answered: false,
+            thread_usage,
+            replies,
+        }
     }
 
     /// Takes the reply to a request, and makes the next.
@@ -208,6 +219,8 @@ impl<'a> Codex<'a> {
             return request(OPEN_THREAD, "thread/start", params);
         };
         params["threadId"] = earlier.id.as_str().into();
+        // A runner with other scratch has the workspace elsewhere.
+        params["cwd"] = self.brief.workspace.into();
         params["excludeTurns"] = true.into();
         request(OPEN_THREAD, "thread/resume", params)
     }
@@ -240,6 +253,7 @@ impl<'a> Codex<'a> {
     }
 
     fn outcome_of(&mut self, item: &Value) -> Option<Move> {
+        self.may_have_answered = item["type"] == "agentMessage";
         Some(Move::Returned(match text(&item["type"]) {
             "agentMessage" => {
                 self.last_words = text(&item["text"]).into();
@@ -270,6 +284,9 @@ impl<'a> Codex<'a> {
         let requested = self.brief.model.unwrap_or_default();
         usage.cost_usd = self.brief.prices.cost(requested, Some(&self.model), &usage);
         let mut moves = vec![Move::Used { usage, served_model: Some(self.model.clone()) }];
+        if !std::mem::take(&mut self.may_have_answered) {
+            moves.push(Move::GoesOn);
+        }
         self.replies += 1;
         if self.brief.call.limits.tool_max_steps.map(|steps| steps.max(1)) == Some(self.replies) {
             let turn = json!({"threadId": self.thread_id, "turnId": turn_id});

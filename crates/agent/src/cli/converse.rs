@@ -154,6 +154,7 @@ impl Talk<'_> {
                 Move::Used { usage, served_model } => {
                     self.host.report(ModelNews::Used { usage, served_model }).await;
                 }
+                Move::GoesOn => self.host.report(ModelNews::GoesOn).await,
                 Move::Finish(finish) => return Ok(Some(finish)),
                 Move::Fail(halt) => return Err(halt),
             }

@@ -78,6 +78,8 @@ pub enum Move {
         usage: Usage,
         served_model: Option<String>,
     },
+    /// The last reply was not the answer.
+    GoesOn,
     Finish(Finish),
     Fail(Halt),
 }

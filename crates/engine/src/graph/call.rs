@@ -144,6 +144,8 @@ pub enum ModelNews {
         usage: Usage,
         served_model: Option<String>,
     },
+    /// From a backend without steps: its model has not answered yet, so a spent budget stops it.
+    GoesOn,
     /// The driver commits this, with the workspace, before the next step starts.
     StepEnded {
         /// For the journal, so it should be short. An error fails the step alone.

@@ -88,12 +88,12 @@ impl Machine {
             let is_last = news.is_none();
             let taken = match news {
                 Some(ModelNews::Used { usage, served_model }) => {
-                    // Within a step, the check waits until the conversation has what was paid for.
-                    // Outside one, a cost comes with the answer.
-                    let check = call.step.is_none() && usage.cost_usd.is_none();
-                    self.charge(&mut call, usage, served_model, is_current).map(|()| check)
+                    // The check waits until a step has kept what was paid for, or it proves to be
+                    // no answer.
+                    self.charge(&mut call, usage, served_model, is_current).map(|()| false)
                 }
                 _ if !is_current => Ok(false),
+                Some(ModelNews::GoesOn) => Ok(true),
                 Some(ModelNews::StepStarted(step)) => {
                     self.open_step(&mut call, step).map(|()| false)
                 }
