@@ -43,12 +43,13 @@ async fn the_example_loses_its_runner_halfway_and_finishes_elsewhere() {
     let gate = Gate::open().await;
     let draft = json!({"path": "greet.sh", "content": "echo Helo $1\n"});
     let mend = json!({"file_path": "greet.sh", "old_string": "Helo", "new_string": "Hello"});
+    let committed = format!("echo committed >> tries; {}", gate.visit("committed"));
     let halfway =
         format!("echo once >> tries; ({}); cat tries", gate.visit("$BOTFERRY_OPERATION_KEY"));
     stage.provider.script([
         answer(json!({"steps": ["Write the script"]})),
         Answer::call("write_file", draft)
-            .and_call("bash", json!({"command": "echo committed >> tries"}))
+            .and_call("bash", json!({"command": committed}))
             .and_call("bash", json!({"command": halfway})),
         answer(json!({"summary": "Drafted"})),
         bash("sh greet.sh Ada"),
@@ -60,6 +61,7 @@ async fn the_example_loses_its_runner_halfway_and_finishes_elsewhere() {
     ]);
     let run_id = stage.launch().await;
 
+    gate.visitor().await.release(0).await;
     let interrupted = gate.visitor().await;
     first.kill();
     let _second = stage.runner_with(&[]).await;
