@@ -3,6 +3,7 @@
 use botferry_harness::{Api, Proxy};
 use botferry_tests::{Bucket, Site, assert_mentions, column, id, noise, on_both, one_tool, result};
 use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
 
 on_both!(
     each_tier_hides_the_next_until_it_is_removed,
@@ -92,13 +93,12 @@ async fn versions_are_kept_rolled_back_and_never_numbered_twice(site: Site) {
 async fn binary_files_and_executable_bits_survive(site: Site) {
     let check = "cd \"$BUNDLE_DIR\" && test ! -x 'données 1.bin' && ./run";
     site.write_local("src/job/main.bot", one_tool(check));
-    site.write_local("src/job/run", "#!/bin/sh\necho ran\n");
+    site.write_local("src/job/run", "#!/bin/sh\nsha256sum *.bin\n");
     site.write_local("src/job/données 1.bin", noise(300_000));
     site.json(0, "bots push src/job --platform").await;
     let run = site.json(0, "run job").await;
-    assert_eq!(result(&run, "step"), "ran");
-    site.json(0, &format!("runs pull {} out", id(&run))).await;
-    assert!(std::fs::read(site.directory.join("out/job/données 1.bin")).unwrap() == noise(300_000));
+    let digest = hex::encode(Sha256::digest(noise(300_000)));
+    assert_eq!(result(&run, "step"), format!("{digest}  données 1.bin"));
 }
 
 async fn a_push_says_what_is_wrong(site: Site) {
@@ -131,14 +131,14 @@ async fn a_resume_records_what_it_resolved_again(site: Site) {
     site.write_local("src/job/notes.txt", "new");
     site.json(0, "bots push src/job").await;
 
-    let resumed = site.json(0, &format!("runs resume {}", id(&first))).await;
+    let resumed = site.json(0, &format!("runs resume {} --answer go=yes", id(&first))).await;
     let tier = |holder: &Value| holder["bundles"]["job"]["tier"].clone();
     let attempts = &resumed["attempts"];
     assert_eq!([&resumed, &attempts[0], &attempts[1]].map(tier), ["team", "catalog", "team"]);
     let shown = site.text(0, &format!("runs show {}", id(&first))).await.stdout;
     assert_mentions(shown, &["job (team, version 1)"]);
     assert_eq!(
-        tier(&site.json(0, &format!("runs resume {} --frozen", id(&second))).await),
+        tier(&site.json(0, &format!("runs resume {} --frozen --answer go=yes", id(&second))).await),
         "catalog"
     );
 }
@@ -204,7 +204,7 @@ async fn a_team_sees_the_platforms_bots_and_no_other_teams() {
     site.json(0, "tenants create other").await;
     let token = site.json(0, "tokens create boss --role admin --tenant other").await;
     let other = format!("--token {}", token["token"].as_str().unwrap());
-    push(&site, "secret", "word").await;
+    push(&site, "secret", "private").await;
     push(&site, "common --platform", "word").await;
 
     assert_eq!(

@@ -8,7 +8,9 @@ use botferry_harness::{Api, Cluster, Server, until};
 use botferry_tests::{
     Bucket, Printed, Site, assert_mentions, column, id, noise, one_tool, result, write_file,
 };
+use mongodb::bson::{DateTime, Document, doc};
 use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
 
 use self::valve::Valve;
 
@@ -69,6 +71,11 @@ async fn collector(cluster: &Cluster, settings: &[(&str, &str)]) -> Server {
     publisher.start().await.unwrap()
 }
 
+async fn collection(site: &Site, name: &str) -> mongodb::Collection<Document> {
+    let client = mongodb::Client::with_uri_str(&site.settings().mongo_url).await.unwrap();
+    client.default_database().unwrap().collection(name)
+}
+
 async fn gc(api: &Api) -> Value {
     let mut report = api.post("/api/gc", &json!({})).await.unwrap().success().unwrap();
     assert_eq!(report["stopped"], json!([]));
@@ -124,10 +131,20 @@ async fn an_object_without_a_record_goes_in_the_end() {
 }
 
 #[tokio::test]
-async fn a_blob_that_cannot_be_read_stops_the_pass() {
+async fn no_layer_or_pack_is_read_and_any_other_blob_that_cannot_be_stops_the_pass() {
     let site = embedded(&[]);
-    site.write("job/main.bot", one_tool("true"));
-    let run = site.json(0, "launch job").await;
+    site.write_local("src/job/main.bot", one_tool("echo kept > file"));
+    site.json(0, "bots push src/job").await;
+    let run = site.json(0, "run job").await;
+    let layer = site.json(0, "bots show job").await["versions"][0]["digest"].take();
+    let pack = json!(format!("sha256:{}", hex::encode(Sha256::digest("kept\n"))));
+    let needed = blob_files(&site);
+    for digest in [layer, pack] {
+        fs::write(blob_file(&site, &digest), "damaged").unwrap();
+    }
+    gc_with(&site, 0, "gc", &[NO_GRACE]).await;
+    assert_eq!(blob_files(&site), needed);
+
     leave_garbage(&site).await;
     fs::write(blob_file(&site, &run["snapshot"]), "damaged").unwrap();
     let all = blob_files(&site);
@@ -178,11 +195,33 @@ async fn retention_takes_ended_runs_whole_and_leaves_their_audit_rows() {
         .await
         .unwrap();
     assert_eq!(site.json(0, "audit list --action run.launched").await["audit"], json!([]));
-    let client = mongodb::Client::with_uri_str(&site.settings().mongo_url).await.unwrap();
     for name in ["runs", "segments"] {
-        let rows = client.default_database().unwrap().collection::<mongodb::bson::Document>(name);
-        assert_eq!(rows.count_documents(Default::default()).await.unwrap(), 0, "{name}");
+        let rows = collection(&site, name).await.count_documents(doc! {}).await.unwrap();
+        assert_eq!(rows, 0, "{name}");
     }
+}
+
+#[tokio::test]
+async fn a_record_goes_with_its_run_unless_it_is_due_and_keeps_what_it_names_until_then() {
+    let site = Site::without_runner().await;
+    site.write("job/main.bot", one_tool("true"));
+    let (live, ended) = (site.json(0, "launch job").await, site.json(0, "launch job").await);
+    site.json(0, &format!("runs cancel {}", id(&ended))).await;
+    leave_garbage(&site).await;
+    let named = site.json(0, "freeze refused").await["digest"].take();
+    let records = collection(&site, "records").await;
+    for (name, run, due) in [("due", &ended, Some(1)), ("live", &live, None), ("over", &ended, None)] {
+        let body = json!({"format": 1, "expiry": {"with_run": id(run)}, "value": named});
+        let record = doc! {
+            "_id": format!("default/novel/{name}"), "format": 1, "tenant": "default",
+            "kind": "novel", "name": name, "revision": 1, "due": due, "body": body.to_string(),
+        };
+        records.insert_one(record).await.unwrap();
+    }
+    let eager = collector(site.settings(), &[NO_GRACE, NO_RETENTION]).await;
+    assert_eq!(gc(eager.api()).await["blobs"], 1, "only the plan, which the snapshot does not name");
+    let left = records.distinct("name", doc! {"kind": "novel"}).await.unwrap();
+    assert_eq!(left, ["due".into(), "live".into()]);
 }
 
 /// A cluster in which a second publisher collects, through a valve on its way to the bucket.
@@ -283,4 +322,36 @@ async fn a_run_that_is_removed_while_it_is_continued_leaves_no_broken_heir() {
         valve.open();
     });
     assert_eq!(heir.unwrap().body["error_code"], "run_not_found");
+}
+
+#[tokio::test]
+async fn what_an_heir_inherits_counts_as_used() {
+    let mut site = Site::cluster().await;
+    write_hoarder(&site);
+    let parent = site.json(1, "run job").await;
+    site.stop_runner();
+    gc(collector(site.settings(), &[NO_GRACE]).await.api()).await;
+    let (blobs, long_ago) = (collection(&site, "blobs").await, doc! {"used_at": DateTime::from_millis(0)});
+    blobs.update_many(doc! {}, doc! {"$set": &long_ago}).await.unwrap();
+    let heir = site.json(0, &format!("runs fork {} --var pass=yes --detach", id(&parent))).await;
+
+    // As a pass would, that had missed the heir and had not found the parent.
+    let bucket = Bucket::of(site.settings());
+    for digest in blobs.distinct("digest", long_ago).await.unwrap() {
+        bucket.delete(&format!("v1/default/{}", digest.as_str().unwrap().replace(':', "/"))).await;
+    }
+    site.new_runner().await;
+    assert_eq!(result(&site.api().wait(id(&heir)).await.unwrap(), "check"), "kept\nmore");
+}
+
+#[tokio::test]
+async fn the_mark_of_a_pass_that_died_lapses() {
+    let race = Race::new("DELETE").await;
+    let launch = race.prepare_a_bot().await;
+    let lapsed = doc! {"$set": {"state": "marked", "used_at": DateTime::from_millis(0)}};
+    collection(&race.site, "blobs").await.update_many(doc! {}, lapsed).await.unwrap();
+    let bucket = Bucket::of(race.site.settings());
+    bucket.delete(&bucket.largest_key().await).await;
+    let run_id = race.site.api().launch(&launch).await.unwrap();
+    race.assert_runs(&[run_id]).await;
 }

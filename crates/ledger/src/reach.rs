@@ -10,6 +10,7 @@ use std::{
 
 use botferry_bundle::Snapshot;
 use botferry_engine::lifecycle::Run;
+use botferry_store::BlobState;
 use botferry_types::{Digest, Tenant};
 use botferry_workspace::{Saved, blobs_of};
 use futures::{StreamExt as _, stream};
@@ -113,7 +114,8 @@ impl<'a> Reach<'a> {
         if !unlisted.is_empty() {
             // A blob that is newer than the listing can name old ones.
             let records = self.ledger.runs.blob_records(self.tenant, &unlisted).await?;
-            blobs.extend(records.iter().map(|record| record.digest));
+            let unmarked = records.iter().filter(|record| record.state != BlobState::Marked);
+            blobs.extend(unmarked.map(|record| record.digest));
         }
         self.kept.extend(&blobs);
         self.searched.extend(&blobs);
