@@ -210,7 +210,9 @@ async fn a_record_goes_with_its_run_unless_it_is_due_and_keeps_what_it_names_unt
     leave_garbage(&site).await;
     let named = site.json(0, "freeze refused").await["digest"].take();
     let records = collection(&site, "records").await;
-    for (name, run, due) in [("due", &ended, Some(1)), ("live", &live, None), ("over", &ended, None)] {
+    for (name, run, due) in
+        [("due", &ended, Some(1)), ("live", &live, None), ("over", &ended, None)]
+    {
         let body = json!({"format": 1, "expiry": {"with_run": id(run)}, "value": named});
         let record = doc! {
             "_id": format!("default/novel/{name}"), "format": 1, "tenant": "default",
@@ -219,7 +221,11 @@ async fn a_record_goes_with_its_run_unless_it_is_due_and_keeps_what_it_names_unt
         records.insert_one(record).await.unwrap();
     }
     let eager = collector(site.settings(), &[NO_GRACE, NO_RETENTION]).await;
-    assert_eq!(gc(eager.api()).await["blobs"], 1, "only the plan, which the snapshot does not name");
+    assert_eq!(
+        gc(eager.api()).await["blobs"],
+        1,
+        "only the plan, which the snapshot does not name"
+    );
     let left = records.distinct("name", doc! {"kind": "novel"}).await.unwrap();
     assert_eq!(left, ["due".into(), "live".into()]);
 }
@@ -331,7 +337,8 @@ async fn what_an_heir_inherits_counts_as_used() {
     let parent = site.json(1, "run job").await;
     site.stop_runner();
     gc(collector(site.settings(), &[NO_GRACE]).await.api()).await;
-    let (blobs, long_ago) = (collection(&site, "blobs").await, doc! {"used_at": DateTime::from_millis(0)});
+    let (blobs, long_ago) =
+        (collection(&site, "blobs").await, doc! {"used_at": DateTime::from_millis(0)});
     blobs.update_many(doc! {}, doc! {"$set": &long_ago}).await.unwrap();
     let heir = site.json(0, &format!("runs fork {} --var pass=yes --detach", id(&parent))).await;
 
