@@ -40,6 +40,8 @@ x-settings: &settings
   BOTFERRY_MONGO_URL: mongodb://botferry:${BOTFERRY_MONGO_PASSWORD:?put it in .env}@mongo:27017/botferry?replicaSet=rs0&authSource=admin
   BOTFERRY_S3_BUCKET: botferry
   BOTFERRY_S3_ENDPOINT: http://seaweedfs:8333
+  BOTFERRY_SECRETS_KEY: ${BOTFERRY_SECRETS_KEY:-}
+  BOTFERRY_SECRETS_FORMER_KEYS: ${BOTFERRY_SECRETS_FORMER_KEYS:-}
   BOTFERRY_EPOCH: ${BOTFERRY_EPOCH:-0}
   BOTFERRY_LISTEN: 0.0.0.0:7420
 

@@ -137,7 +137,8 @@ impl Publisher {
             _ => check_ended(run)?,
         }
         // Refuses now if the bytes are lost.
-        self.shelf.recall(run).await?;
+        let prepared = self.shelf.recall(run).await?;
+        self.check_secrets(&run.tenant, &prepared.plan, &run.launch).await?;
         Ok(Step { next: Continuation::unchanged(run), record, relation, answer: None })
     }
 
@@ -271,6 +272,7 @@ impl Publisher {
         launch.waived |= check_waivers(&prepared.plan, &launch.without)?;
         launch.warnings = cost_cap_warning(&prepared.plan, &inputs).into_iter().collect();
         launch.inputs = self.bind(&run.tenant, &prepared.plan, inputs).await?;
+        self.check_secrets(&run.tenant, &prepared.plan, &launch).await?;
         if prepared.code.plan != run.code.plan {
             self.check_checkpoint_fits(run, &prepared, &launch).await?;
         }
@@ -297,6 +299,7 @@ impl Publisher {
             inputs: self.ledger.read(&run.tenant, &launch.inputs).await?,
             environment: Default::default(),
             collection_dir: String::new(),
+            secrets: Default::default(),
         };
         let entries = self.ledger.entries(&run.tenant, &checkpoint).await?;
         Machine::new(prepared.plan.clone(), setting, entries).map(drop).map_err(|reason| {

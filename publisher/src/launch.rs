@@ -143,6 +143,7 @@ impl Publisher {
             sharing,
             callback: request.callback,
         };
+        self.check_secrets(&caller.tenant, &prepared.plan, &launch).await?;
         Ok((launch, prepared))
     }
 

@@ -34,6 +34,7 @@ mod waiters;
 mod webhooks;
 
 use std::{
+    collections::BTreeSet,
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
@@ -51,6 +52,7 @@ pub use access::{Issuers, TENANT_HEADER};
 pub use error::{ApiError, refusal_of};
 pub use gc::{GcReport, Removed, Retention};
 pub use schedules::ScheduleRequest;
+pub use secrets::{KeyRotation, SECRET_BYTES_MAX};
 pub use upkeep::Upkeep;
 pub use webhooks::{WebhookFormat, WebhookRequest};
 
@@ -60,6 +62,8 @@ pub struct Options {
     pub issuers: Issuers,
     /// Where callbacks may go.
     pub addresses: AddressRule,
+    /// Embedded: the providers that the user's shell has variables for. They serve `default`.
+    pub shell_providers: Option<BTreeSet<String>>,
     pub epoch: u64,
     /// How long a frozen publisher can hold up `rollout promote`.
     pub lease: Duration,
@@ -74,6 +78,7 @@ pub struct Publisher {
     recent_census: fleet::RecentCensus,
     access: access::Access,
     egress: Egress,
+    shell_providers: Option<BTreeSet<String>>,
     shelf: code::Shelf,
     changing_bots: tokio::sync::Mutex<()>,
     collector: gc::Collector,
@@ -96,6 +101,7 @@ impl Publisher {
             recent_census: Default::default(),
             access: access::Access::new(&options.admin_token, options.issuers),
             egress: Egress::new(options.addresses),
+            shell_providers: options.shell_providers,
             shelf: code::Shelf::new(ledger.clone(), options.catalog),
             changing_bots: Default::default(),
             collector: gc::Collector::new(options.retention),

@@ -55,6 +55,7 @@ fn main() -> ExitCode {
             catalog,
             admin_token,
             addresses: settings.addresses,
+            shell_providers: None,
             issuers: settings.oidc_issuers.unwrap_or_default(),
             epoch: settings.services.epoch,
             lease: settings.lease,

@@ -27,6 +27,7 @@ use crate::{
     observer::Observer,
     reporter::Reporter,
     scratch::Site,
+    secrets::{SecretFiles, Trust},
     skills::Skills,
     tool::Tools,
 };
@@ -65,6 +66,10 @@ impl From<LedgerError> for Abort {
     fn from(error: LedgerError) -> Self {
         match error {
             LedgerError::Refused(_) | LedgerError::NoSuchRun(_) => Self::Disowned,
+            LedgerError::Key(cause) => {
+                let fix = cause.hint().map(|hint| format!("; {hint}")).unwrap_or_default();
+                Self::failed(Reason::new(cause.code().to_uppercase(), error_chain(&cause) + &fix))
+            }
             _ => Self::failed(Reason::new(error.code().to_uppercase(), error_chain(&error))),
         }
     }
@@ -124,7 +129,8 @@ pub async fn execute(
     let times_out_at = reporter.times_out_at();
     let work = async {
         let restoring = restore(runner, &mut reporter, &site, inline, environment);
-        let restored = unless_interrupted(interrupt, restoring).await?;
+        let (restored, trust) = unless_interrupted(interrupt, restoring).await?;
+        tools.entrust(trust);
         let signals = Signals { tenure, interrupt, draining: &runner.draining };
         Execution::new(restored, &mut reporter, &mut observer, &mut tools, signals).run().await
     };
@@ -188,9 +194,11 @@ async fn restore(
     site: &Site,
     inline: &[InlineBlob],
     environment: BTreeMap<String, String>,
-) -> Result<Restored, Abort> {
+) -> Result<(Restored, Trust), Abort> {
     let (ledger, run) = (&runner.ledger, reporter.run());
     let code = patiently(|| runner.code.get(run, inline)).await?;
+    let (secrets, trust) = runner.vault.open(run, &code.plan, site, &environment).await?;
+    let secret_files = SecretFiles::new(secrets.clone());
     site.furnish().map_err(|error| Abort::not_materialized(&error))?;
     for layer in &code.snapshot.layers {
         match runner.layers.materialize(&run.tenant, layer, inline, site).await {
@@ -211,6 +219,7 @@ async fn restore(
         inputs,
         environment,
         collection_dir: site.collection(),
+        secrets,
     };
     let mut machine = Machine::new(code.plan.clone(), setting, entries).map_err(Abort::failed)?;
     for answer in &run.answers {
@@ -220,5 +229,5 @@ async fn restore(
     if !left_out.is_empty() {
         reporter.notice("REBUILDABLE_ABSENT", format!("not restored, as rebuildable: {left_out}"));
     }
-    Ok(Restored { machine, checkpoint, files, skills })
+    Ok((Restored { machine, checkpoint, files, skills, secret_files }, trust))
 }

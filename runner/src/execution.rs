@@ -20,6 +20,7 @@ use crate::{
     files::Files,
     observer::Observer,
     reporter::Reporter,
+    secrets::SecretFiles,
     skills::Skills,
     tool::{ToolNews, Tools},
 };
@@ -34,6 +35,7 @@ pub struct Restored {
     pub checkpoint: OpenCheckpoint,
     pub files: Files,
     pub skills: Skills,
+    pub secret_files: SecretFiles,
 }
 
 pub struct Signals<'a> {
@@ -123,15 +125,15 @@ impl<'a> Execution<'a> {
 
     fn start_work(&mut self) -> Result<(), Abort> {
         for unstarted in self.unstarted.drain(..) {
+            let environment = match &unstarted {
+                Unstarted::Tool(call) => &call.environment,
+                Unstarted::Model(call) => &call.environment,
+            };
+            self.state.skills.show_to(environment)?;
+            self.state.secret_files.show_to(environment, !self.tools.any_running())?;
             match unstarted {
-                Unstarted::Tool(call) => {
-                    self.state.skills.show_to(&call.environment)?;
-                    self.tools.start(call);
-                }
-                Unstarted::Model(call) => {
-                    self.state.skills.show_to(&call.environment)?;
-                    self.tools.start_model(call);
-                }
+                Unstarted::Tool(call) => self.tools.start(call),
+                Unstarted::Model(call) => self.tools.start_model(call),
             }
         }
         self.tools.unpark();

@@ -17,6 +17,7 @@ mod model;
 mod observer;
 mod reporter;
 mod scratch;
+mod secrets;
 mod skills;
 mod tool;
 mod watcher;
@@ -27,7 +28,7 @@ use anyhow::Context as _;
 use botferry_egress::AddressRule;
 use botferry_engine::fleet::Role;
 use botferry_ledger::{Ledger, Membership};
-use botferry_types::PoolName;
+use botferry_types::{PoolName, Tenant};
 use botferry_warden::{Policy, Wardens};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -50,6 +51,8 @@ pub struct Options {
     pub tools: ToolSettings,
     pub models: ModelSettings,
     pub addresses: AddressRule,
+    /// May use the provider keys in this process's variables without a grant.
+    pub operators_tenant: Option<Tenant>,
     /// What tools may reach. The scratch directory and `tools`' grants are added to it.
     pub policy: Policy,
 }
@@ -74,6 +77,7 @@ pub struct Runner {
     environment: BTreeMap<String, String>,
     wardens: Wardens,
     models: Arc<model::Models>,
+    vault: secrets::Vault,
     active: watcher::Active,
     /// No new run is taken, and no new tool starts.
     draining: CancellationToken,
@@ -110,6 +114,11 @@ impl Runner {
             ),
             environment: tools.inherited_environment(),
             wardens: Wardens::new(policy).context("BOTFERRY_TOOLS_READ or BOTFERRY_TOOLS_WRITE")?,
+            vault: secrets::Vault {
+                ledger: ledger.clone(),
+                operators_accounts: options.models.operators_accounts(),
+                operators_tenant: options.operators_tenant,
+            },
             models: model::Models::new(options.models, options.addresses, ledger.clone()),
             active: watcher::Active::default(),
             is_scratch_unusable: watch::Sender::new(false),

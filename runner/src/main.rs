@@ -92,6 +92,7 @@ fn options(settings: &Settings) -> anyhow::Result<Options> {
         tools: settings.tools.clone(),
         models: settings.models.clone(),
         addresses: settings.addresses.clone(),
+        operators_tenant: None,
         policy: Policy {
             confine: true,
             reach: Reach::System,

@@ -2,7 +2,7 @@
 //!
 //! All that a backend says passes `mask` on its way to the interpreter or the journal.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use botferry_agent::{Account, Agents, Halt, Host, ModelSettings};
@@ -13,6 +13,7 @@ use botferry_engine::{
     lifecycle::Stream,
 };
 use botferry_ledger::{Blob, Ledger, LedgerError, patiently};
+use botferry_secrets::Masking;
 use botferry_types::{Coded as _, Digest, error_chain};
 use botferry_warden::{Command, Process, SpawnError};
 use serde_json::Value;
@@ -21,37 +22,37 @@ use tokio_util::sync::CancellationToken;
 
 use crate::tool::{Bench, ToolNews};
 
-/// A shorter key is a stand-in for a server that needs none, and may be an ordinary word.
-const MASKED_KEY_BYTES_MIN: usize = 12;
-
 /// What the model calls of all runs share.
 pub struct Models {
     agents: Agents,
-    /// The operator's, by provider.
-    accounts: BTreeMap<String, Account>,
     ledger: Ledger,
 }
 
 impl Models {
     pub fn new(settings: ModelSettings, addresses: AddressRule, ledger: Ledger) -> Arc<Self> {
-        let accounts = settings.operators_accounts();
-        Arc::new(Self { agents: Agents::new(settings, addresses), accounts, ledger })
+        Arc::new(Self { agents: Agents::new(settings, addresses), ledger })
     }
 }
 
 struct CallHost<'a> {
     bench: &'a Bench,
     call: &'a ModelCall,
+    /// Each stream is cut at arbitrary places, and others come in between.
+    streams: Mutex<Vec<(Stream, Masking)>>,
 }
 
 /// Gives the call's last news.
 pub async fn run(bench: &Bench, call: &ModelCall, stop: CancellationToken) -> ToolNews {
-    let host = CallHost { bench, call };
+    let host = CallHost { bench, call, streams: Mutex::default() };
     let ended = tokio::select! {
         biased;
         () = stop.cancelled() => Err(Halt::failed(Cause::Other, "CANCELLED", "the call was stopped")),
         ended = bench.models.agents.run(call, &host) => ended,
     };
+    let streams = std::mem::take(&mut *host.streams.lock().expect("masking does not panic"));
+    for (stream, mut masking) in streams {
+        bench.log(&call.operation, stream, masking.push_text(String::new(), true)).await;
+    }
     let end = match ended {
         Ok(ModelEnd::Answer { mut structured, text, conversation }) => {
             structured.iter_mut().for_each(|value| host.mask_value(value));
@@ -77,9 +78,22 @@ impl CallHost<'_> {
         match value {
             Value::String(text) => *text = self.mask(std::mem::take(text)),
             Value::Array(items) => items.iter_mut().for_each(|item| self.mask_value(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.mask_value(field)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| self.mask_value(field));
+                let named = std::mem::take(fields).into_iter();
+                fields.extend(named.map(|(name, field)| (self.mask(name), field)));
+            }
             Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
+    }
+
+    fn mask_piece(&self, stream: Stream, text: String) -> String {
+        let mut streams = self.streams.lock().expect("masking does not panic");
+        let index = streams.iter().position(|(known, _)| *known == stream).unwrap_or_else(|| {
+            streams.push((stream, self.bench.trust.masker.stream()));
+            streams.len() - 1
+        });
+        streams[index].1.push_text(text, false)
     }
 
     fn environment(&self) -> impl DoubleEndedIterator<Item = &(String, String)> {
@@ -108,17 +122,15 @@ impl Host for CallHost<'_> {
     }
 
     fn account(&self, provider: &str) -> Option<Account> {
-        self.bench.models.accounts.get(provider).cloned()
+        self.bench.trust.account(provider)
     }
 
     fn mask(&self, text: String) -> String {
-        let keys = self.bench.models.accounts.values().filter_map(|account| account.key.as_ref());
-        let keys = keys.filter(|key| key.len() >= MASKED_KEY_BYTES_MIN);
-        keys.fold(text, |text, key| text.replace(key, "***"))
+        self.bench.trust.masker.text(text)
     }
 
     async fn log(&self, stream: Stream, text: String) {
-        self.bench.log(&self.call.operation, stream, self.mask(text)).await;
+        self.bench.log(&self.call.operation, stream, self.mask_piece(stream, text)).await;
     }
 
     async fn report(&self, news: ModelNews) {

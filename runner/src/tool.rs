@@ -30,6 +30,7 @@ use crate::{
     logs::StreamLog,
     model::{self, Models},
     scratch::Site,
+    secrets::Trust,
 };
 
 /// Stdout becomes the node's output, which is held in memory.
@@ -66,6 +67,7 @@ pub struct Bench {
     pub news: mpsc::Sender<ToolNews>,
     pub models: Arc<Models>,
     pub tenant: Tenant,
+    pub trust: Trust,
     stdout_bytes: AtomicUsize,
 }
 
@@ -99,6 +101,7 @@ impl Tools {
             writable,
             models: runner.models.clone(),
             tenant,
+            trust: Trust::default(),
             site,
             workspace,
             environment,
@@ -113,6 +116,10 @@ impl Tools {
             parked: HashMap::new(),
             interrupt,
         }
+    }
+
+    pub fn entrust(&mut self, trust: Trust) {
+        Arc::get_mut(&mut self.bench).expect("no task has started").trust = trust;
     }
 
     pub fn start(&mut self, call: ToolCall) {
@@ -258,8 +265,9 @@ impl Bench {
             }
             SpawnError::Lapsed | SpawnError::Warden { .. } => return Err(error.to_string()),
         };
-        self.log(operation, Stream::Stderr, format!("{error}\n")).await;
-        Ok(ToolResult::Exited { status, stdout: Vec::new(), stderr_tail: error.to_string() })
+        let stderr_tail = self.trust.masker.text(error.to_string());
+        self.log(operation, Stream::Stderr, format!("{stderr_tail}\n")).await;
+        Ok(ToolResult::Exited { status, stdout: Vec::new(), stderr_tail })
     }
 
     async fn follow(
@@ -268,7 +276,8 @@ impl Bench {
         operation: &Operation,
         stop: CancellationToken,
     ) -> Result<ToolResult, String> {
-        let [mut out, mut err] = [Stream::Stdout, Stream::Stderr].map(StreamLog::new);
+        let [mut out, mut err] = [Stream::Stdout, Stream::Stderr]
+            .map(|stream| (StreamLog::new(stream), self.trust.masker.stream()));
         let (mut stdout, mut stderr_bytes, mut is_stopping) = (Vec::new(), 0, false);
         let mut excess = None;
         // Sent from the same `select` that hears `stop`, so a slow commit cannot delay a signal.
@@ -287,7 +296,7 @@ impl Bench {
                 }
                 output = process.next(), if unsent.is_none() => output,
             };
-            let (log, bytes) = match output {
+            let ((log, masking), bytes) = match output {
                 Output::Exited(exit) => break exit,
                 Output::Stdout(bytes) => {
                     excess = excess.or_else(|| self.keep(&mut stdout, &bytes));
@@ -304,11 +313,12 @@ impl Bench {
             if excess.is_some() {
                 stop.cancel();
             }
-            unsent = printed(operation, log.stream, log.push(&bytes, false));
+            unsent =
+                printed(operation, log.stream, log.push(&masking.push(bytes.into(), false), false));
         };
         self.stdout_bytes.fetch_sub(stdout.len(), Relaxed);
-        for log in [&mut out, &mut err] {
-            self.log(operation, log.stream, log.push(&[], true)).await;
+        for (log, masking) in [&mut out, &mut err] {
+            self.log(operation, log.stream, log.push(&masking.push(Vec::new(), true), true)).await;
         }
         let status = match (exit, excess) {
             (Exit::Lapsed, _) => return Err("the tool was killed with its warden or lease".into()),
@@ -319,8 +329,8 @@ impl Bench {
             (Exit::Code(code), _) => code,
             (Exit::Signal(signal), _) => 128 + signal,
         };
-        let stderr_tail = err.tail(STDERR_QUOTED_BYTES_MAX).to_owned();
-        Ok(ToolResult::Exited { status, stdout, stderr_tail })
+        let stderr_tail = err.0.tail(STDERR_QUOTED_BYTES_MAX).to_owned();
+        Ok(ToolResult::Exited { status, stdout: self.trust.masker.bytes(stdout), stderr_tail })
     }
 
     /// Adds to a tool's stdout, or names the limit that this would pass.

@@ -5,5 +5,6 @@ mod support;
 
 mod claw;
 mod clis;
+mod secrets;
 mod skills;
 mod usage;

@@ -35,7 +35,11 @@ impl Stage {
     }
 
     pub async fn cluster() -> Self {
-        Self::on(Site::without_runner().await).await
+        let site = Site::without_runner().await;
+        for provider in ["anthropic", "openai"] {
+            site.text(0, &format!("secrets grant {provider}")).await;
+        }
+        Self::on(site).await
     }
 
     async fn on(site: Site) -> Self {

@@ -108,7 +108,10 @@ impl Kubelet {
     fn value(&self, variable: &Value, pod: &Value) -> String {
         let source = &variable["valueFrom"];
         let value = if let Some(secret) = source.get("secretKeyRef") {
-            &self.objects[text(&secret["name"])][text(&secret["key"])]
+            match &self.objects[text(&secret["name"])][text(&secret["key"])] {
+                Value::Null if secret["optional"] == true => return String::new(),
+                value => value,
+            }
         } else if let Some(field) = source.get("fieldRef") {
             let label = text(&field["fieldPath"]).strip_prefix("metadata.labels['").unwrap();
             &pod["metadata"]["labels"][label.trim_end_matches("']")]

@@ -6,6 +6,7 @@
 mod gate;
 mod observe;
 mod runs;
+mod secrets;
 mod site;
 mod tap;
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::OnceLock, time::Duration};
 
 use botferry_egress::{AddressRule, Egress, EgressError};
+use botferry_engine::graph::KNOWN_PROVIDERS;
 
 use crate::{Account, Owner, Prices};
 
@@ -36,7 +37,7 @@ impl ModelSettings {
             let account = Account::read(provider, Owner::Operator, |name| std::env::var(name).ok());
             Some((provider.to_owned(), account?))
         };
-        ["anthropic", "openai"].into_iter().chain(named).filter_map(read).collect()
+        KNOWN_PROVIDERS.into_iter().chain(named).filter_map(read).collect()
     }
 }
 

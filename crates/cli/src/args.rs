@@ -16,6 +16,7 @@ use crate::{
     dead_letters::Dlq,
     fleet::{Held, Rollout},
     schedules::Schedules,
+    secrets::Secrets,
     webhooks::{Callbacks, Webhooks},
 };
 
@@ -147,6 +148,9 @@ pub enum Command {
     /// See and repeat the requests that say that runs have paused or ended
     #[command(subcommand)]
     Callbacks(Callbacks),
+    /// Store what bots and their models need to log in
+    #[command(subcommand)]
+    Secrets(Secrets),
     /// See who launched or changed what
     #[command(subcommand)]
     Audit(Audit),

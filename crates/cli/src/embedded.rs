@@ -85,6 +85,7 @@ impl Embedded {
             catalog: Catalog::new(target.catalog.clone()),
             admin_token: token.clone(),
             addresses: target.addresses.clone(),
+            shell_providers: Some(target.models.operators_accounts().into_keys().collect()),
             issuers: Default::default(),
             lease: target.lease,
             retention: target.retention.clone(),
@@ -127,6 +128,7 @@ impl Embedded {
             tools: self.tools.clone(),
             models: self.models.clone(),
             addresses: self.addresses.clone(),
+            operators_tenant: Some(Tenant::default()),
             policy: Policy {
                 confine: true,
                 reach: Reach::Host,

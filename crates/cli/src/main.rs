@@ -21,6 +21,7 @@ mod output;
 mod render;
 mod runs;
 mod schedules;
+mod secrets;
 mod sharing;
 mod stored_launch;
 mod webhooks;
@@ -64,6 +65,7 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Callbacks(command) => {
             webhooks::callbacks(&connect().await?, output, command).await
         }
+        Command::Secrets(command) => secrets::execute(&connect().await?, output, command).await,
         Command::Audit(command) => audit::execute(&connect().await?, output, command).await,
         Command::Limits(command) => sharing::execute(&connect().await?, output, command).await,
         Command::Rollout(command) => fleet::rollout(&connect().await?, output, command).await,

@@ -3,6 +3,7 @@
 //! Publishers and runners change a run only through [`Ledger::create`] and [`Ledger::apply`]. The
 //! run store is the truth. Messages and notices only save somebody from asking it.
 
+mod accounts;
 mod blobs;
 mod code;
 mod commit;
@@ -28,6 +29,7 @@ use botferry_engine::fleet::Window;
 use botferry_queue_schema::{MIN_SCHEMA_VERSION, SCHEMA_VERSION};
 use botferry_store::{BlobStore, RunStore};
 
+pub use accounts::Grants;
 pub use blobs::{Blob, off_thread};
 pub use botferry_secrets::Keyring;
 pub use code::parse_code;

@@ -64,6 +64,7 @@ impl Membership {
             acknowledged: 0,
             completed: 0,
             failed: 0,
+            secrets_keys: ledger.keys.ids().iter().map(ToString::to_string).collect(),
         };
         let standing =
             watch::Sender::new(Standing { permit: None, member, is_listed_ready: false });

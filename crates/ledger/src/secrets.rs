@@ -147,7 +147,7 @@ impl Ledger {
         Ok(())
     }
 
-    fn open_kept(&self, kept: &Kept<StoredSecret>) -> Result<String, LedgerError> {
+    pub(crate) fn open_kept(&self, kept: &Kept<StoredSecret>) -> Result<String, LedgerError> {
         Ok(self.keys.open(&place(&kept.tenant, &kept.name), &kept.value.sealed)?)
     }
 

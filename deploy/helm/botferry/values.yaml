@@ -18,6 +18,9 @@ secrets:
   amqpUrl: {name: botferry, key: amqp-url}
   mongoUrl: {name: botferry, key: mongo-url}
   adminToken: {name: botferry, key: admin-token}
+  # These two may be absent until secrets are stored, and their key is rotated.
+  secretsKey: {name: botferry, key: secrets-key}
+  formerSecretsKeys: {name: botferry, key: former-secrets-keys}
   # These two are not used with s3.webIdentity.
   s3AccessKeyId: {name: botferry, key: s3-access-key-id}
   s3SecretAccessKey: {name: botferry, key: s3-secret-access-key}

@@ -169,7 +169,10 @@ async fn a_missing_program_or_key_is_named_with_the_fix() {
         fs::remove_file(stage.directory.join("stand-in")).unwrap();
         let reason = &stage.json(1, "run bot").await["reason"];
         assert_mentions(reason, &["AGENT_PROGRAM_MISSING", "stand-in", "npm install -g", package]);
-        assert_mentions(failure(&keyless, cli, ":").await, &["MODEL_KEY_MISSING", fix]);
+        prepare(&keyless, cli, ":", "");
+        assert_mentions(keyless.json(2, "run bot").await, &["provider_key_missing", fix]);
+        let failed = keyless.json(1, "run bot --without provider-keys").await;
+        assert_mentions(&failed["reason"], &["MODEL_KEY_MISSING", fix]);
     }
 }
 

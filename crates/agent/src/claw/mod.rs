@@ -112,7 +112,7 @@ impl Agent<'_> {
 
     async fn use_tool(&mut self, call: Call, settled: Option<Outcome>) -> Result<(), Halt> {
         let tool = self.toolbox.known_name(&call.tool);
-        let arguments = shorten(&self.host.mask(call.arguments.clone()), LOGGED_BYTES_MAX);
+        let arguments = shorten(&call.arguments, LOGGED_BYTES_MAX);
         self.host.report(ModelNews::StepStarted(Step::ToolCall { tool: tool.clone() })).await;
         self.host.log(Stream::ToolCall, format!("{tool} {arguments}\n")).await;
         let outcome = match settled {
@@ -169,9 +169,13 @@ impl Agent<'_> {
                 Err(fault) => return Err(fault.into_halt(self.model.name())),
             }
         };
-        let speech = settle(reply.speech, may_call);
+        let mut speech = settle(reply.speech, may_call);
+        let arguments = speech.calls.iter_mut().map(|call| &mut call.arguments);
+        for text in arguments.chain([&mut speech.text]) {
+            *text = self.host.mask(std::mem::take(text));
+        }
         let tools = speech.calls.iter().map(|call| self.toolbox.known_name(&call.tool));
-        let text = shorten(&self.host.mask(speech.text.clone()), RECORDED_BYTES_MAX);
+        let text = shorten(&speech.text, RECORDED_BYTES_MAX);
         let record = json!({"text": text, "calls": tools.collect::<Vec<_>>()});
         self.conversation.rounds += u64::from(!speech.calls.is_empty());
         self.conversation.push(Message::Assistant(speech));

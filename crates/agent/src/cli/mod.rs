@@ -24,7 +24,8 @@ use self::{
     transcript::Transcript,
 };
 use crate::{
-    Account, Agents, Halt, Host, capture,
+    Account, Agents, Halt, Host, Owner, capture,
+    provider::Fault,
     tools::{permission::reaches_server, read_images, skill_name},
 };
 
@@ -38,7 +39,7 @@ const SILENCE_FACTOR: u32 = 3;
 pub async fn run(agents: &Agents, call: &ModelCall, host: &dyn Host) -> Result<ModelEnd, Halt> {
     let vendor =
         if call.route.backend == Backend::Codex { &codex::VENDOR } else { &claude::VENDOR };
-    let (model, key, base_url) = find_account(call, vendor, host)?;
+    let (model, key, base_url) = find_account(agents, call, vendor, host)?;
     let servers = servers_of(call)?;
     let earlier = call.conversation.as_ref().map(Transcript::read).transpose()?;
     let home = chore(host, r#"mktemp -d "$HOME/.agent.XXXXXX""#, &[], &[]).await?;
@@ -107,6 +108,7 @@ async fn chore(
 
 /// The model without its provider, the key, and the address.
 fn find_account<'a>(
+    agents: &Agents,
     call: &'a ModelCall,
     vendor: &Vendor,
     host: &dyn Host,
@@ -118,20 +120,20 @@ fn find_account<'a>(
     };
     let provider = call.route.provider.as_deref().unwrap_or(maker);
     let is_vendors = provider == vendor.provider;
-    let found = host.account(provider).and_then(|Account { key, base_url, .. }| {
+    let account = host.account(provider);
+    if let Some(Account { base_url: Some(url), owner: Owner::Tenant, .. }) = &account {
+        agents.egress.check(url).map_err(|error| Fault::Unreachable(error).into_halt(provider))?;
+    }
+    let found = account.and_then(|Account { key, base_url, .. }| {
         // Another provider's key never goes to the vendor's address.
         let base_url = base_url.or_else(|| is_vendors.then(|| vendor.base_url.into()))?;
         // The programs want a key even for a server that does not.
         Some((model, key.unwrap_or_else(|| "none".into()), base_url.trim_end_matches('/').into()))
     });
     found.ok_or_else(|| {
-        let [key_variable, url_variable] = Account::variables(provider);
-        let fix = match is_vendors {
-            true => format!("set {key_variable}; the program's own login is not used"),
-            false => format!("set {url_variable}, and list `{provider}` in BOTFERRY_PROVIDERS"),
-        };
+        let fix = Account::how_to_get(provider, is_vendors);
         let backend = call.route.backend;
-        let message = format!("this run has no account with `{provider}` for `{backend}`; {fix}");
+        let message = format!("this run has no account with `{provider}` for `{backend}`, whose own login is not used; {fix}");
         Halt::failed(Cause::Auth, "MODEL_KEY_MISSING", message)
     })
 }

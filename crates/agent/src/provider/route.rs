@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use botferry_egress::{EgressError, Redirects};
-use botferry_engine::graph::{Cause, Route};
+use botferry_engine::graph::{Cause, Route, provider_variables, split_model};
 use reqwest::{Client, RequestBuilder, Url, header::CONTENT_TYPE, redirect::Policy};
 
 use super::fault::Fault;
@@ -30,16 +30,6 @@ pub struct Endpoint {
     url: Url,
     key: Option<String>,
     client: Client,
-}
-
-/// The provider that a model's name states or implies, and the rest of the name.
-fn split<'a>(name: &'a str, provider: Option<&'a str>) -> Option<(&'a str, &'a str)> {
-    let implied = match name.as_bytes() {
-        _ if name.starts_with("claude") => Some("anthropic"),
-        [b'g', b'p', b't', ..] | [b'o', b'0'..=b'9', ..] => Some("openai"),
-        _ => provider,
-    };
-    name.split_once('/').or(Some(name).zip(implied).map(|(name, maker)| (maker, name)))
 }
 
 fn address(maker: &str, provider: &str, base_url: Option<&str>) -> Option<(Wire, String)> {
@@ -70,18 +60,15 @@ impl Endpoint {
         let name = name.filter(|name| !name.is_empty()).ok_or_else(|| {
             unknown("the node names no `model`; name one, or set BOTFERRY_DEFAULT_MODEL".into())
         })?;
-        let (maker, model) = split(name, route.provider.as_deref()).ok_or_else(|| {
+        let (maker, model) = split_model(name, route.provider.as_deref()).ok_or_else(|| {
             unknown(format!("`{name}` names no provider; write it as in `openai/{name}`"))
         })?;
         let provider = route.provider.as_deref().unwrap_or(maker.trim_end_matches("-responses"));
-        let [key_variable, url_variable] = Account::variables(provider);
+        let [_, url_variable] = provider_variables(provider);
         let missing = || {
-            let fix = match provider {
-                _ if provider == "openai" || (provider, maker) == ("anthropic", "anthropic") => {
-                    format!("set {key_variable}, or {url_variable} for a server that needs no key")
-                }
-                _ => format!("set {url_variable}, and list `{provider}` in BOTFERRY_PROVIDERS"),
-            };
+            let has_address =
+                provider == "openai" || (provider, maker) == ("anthropic", "anthropic");
+            let fix = Account::how_to_get(provider, has_address);
             let message = format!("this run has no account with `{provider}` for `{name}`; {fix}");
             Halt::failed(Cause::Auth, "MODEL_KEY_MISSING", message)
         };
@@ -125,11 +112,11 @@ mod tests {
 
     #[test]
     fn a_name_states_or_implies_its_provider() {
-        assert_eq!(split("openai/org/tiny", None), Some(("openai", "org/tiny")));
-        assert_eq!(split("claude-x", Some("proxy")), Some(("anthropic", "claude-x")));
-        assert_eq!(split("o3", None), Some(("openai", "o3")));
-        assert_eq!(split("olmo", Some("local")), Some(("local", "olmo")));
-        assert_eq!(split("olmo", None), None);
+        assert_eq!(split_model("openai/org/tiny", None), Some(("openai", "org/tiny")));
+        assert_eq!(split_model("claude-x", Some("proxy")), Some(("anthropic", "claude-x")));
+        assert_eq!(split_model("o3", None), Some(("openai", "o3")));
+        assert_eq!(split_model("olmo", Some("local")), Some(("local", "olmo")));
+        assert_eq!(split_model("olmo", None), None);
     }
 
     #[test]

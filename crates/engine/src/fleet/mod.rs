@@ -100,6 +100,9 @@ pub struct Member {
     /// Runs that ended so under this lease.
     pub completed: u64,
     pub failed: u64,
+    /// The ids of the keys with which it can open secrets.
+    #[serde(default)]
+    pub secrets_keys: Vec<String>,
 }
 
 impl Member {

@@ -25,6 +25,7 @@ mod resources;
 mod run;
 mod scene;
 mod schedule;
+mod secrets;
 mod store;
 mod strand;
 mod subbot;
@@ -41,9 +42,11 @@ pub use human::QUESTION_BYTES_MAX;
 pub use inputs::{InputError, bind_inputs, check_answer};
 pub use machine::Machine;
 pub use model::{
-    Rehearsal, Session, SessionAccess, SessionRole, SessionView, cost_cap_warning, is_session,
+    KNOWN_PROVIDERS, Rehearsal, Session, SessionAccess, SessionRole, SessionView, cost_cap_warning,
+    is_session, needed_providers, provider_variables, split_model,
 };
 pub use protocol::*;
+pub use secrets::{RUN_SECRETS_BYTES_MAX, SECRETS_DIR_VARIABLE, Secrets};
 pub use store::{STATE_BYTES_MAX, output_node};
 pub use subbot::SUBBOT_DEPTH_MAX;
 pub use tool::TOOLS_IN_FLIGHT_MAX;

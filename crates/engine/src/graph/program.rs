@@ -26,9 +26,9 @@ pub(super) fn program(
     language: Option<Language>,
     variables: &[(String, String)],
 ) -> Result<Program, Fault> {
-    let variable = |name: &str| match variables.iter().find(|(own, _)| own == name) {
-        Some((_, value)) => Some(value.as_str()),
-        None => scene.variable(name),
+    let variable = |name: &str| {
+        let own = || variables.iter().find(|(own, _)| own == name).map(|(_, value)| value.as_str());
+        scene.run.secrets.expansion(name).or_else(own).or_else(|| scene.variable(name))
     };
     let (interpreter, site) = match language {
         None => (Interpreter::Bash, Some(Site::Command)),
@@ -66,9 +66,9 @@ fn resolve<'a>(
     for chunk in chunks {
         let code: Cow<str> = match chunk {
             Chunk::Text("") => continue,
-            Chunk::Text(text) => text.into(),
+            Chunk::Text(text) => scene.run.secrets.relocate(text),
             Chunk::Slot(slot) => {
-                let found = scene.look_up(&slot.reference)?;
+                let found = scene.run.secrets.reveal(scene.look_up(&slot.reference)?)?;
                 match &*found {
                     Value::Null if !in_script => slot.written.as_str().into(),
                     Value::String(text) if slot.raw => text.clone().into(),

@@ -8,7 +8,7 @@ use botferry_types::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ModelCall, Rehearsal};
+use super::{ModelCall, Rehearsal, Secrets};
 use crate::{Metered, Reason};
 
 /// What a launch chose, checked against the plan. It holds no default, so a resume on edited
@@ -38,6 +38,7 @@ pub struct Setting {
     pub environment: BTreeMap<String, String>,
     /// Where the collection is materialized.
     pub collection_dir: String,
+    pub secrets: Secrets,
 }
 
 /// Where the driver lays out a bundle's skills. The directory above holds nothing else, so Claude

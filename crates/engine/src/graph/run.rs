@@ -19,6 +19,7 @@ use super::{
     inputs::{convert_vars, override_budget, preset_named},
     mentions::Mentions,
     resources::Pools,
+    secrets::Granted,
     store::Scope,
     value,
 };
@@ -33,6 +34,7 @@ pub(super) struct Run {
     pub preset: Option<String>,
     /// What this run adds to the environment of its tools.
     pub variables: Vec<(String, String)>,
+    pub secrets: Arc<Granted>,
     pub budget: Budget,
     pub mentions: Mentions,
     pub pools: Pools,
@@ -66,6 +68,8 @@ impl Run {
         // Nothing is kept between runs. A launch that uses this directory has waived `memory`.
         let scratch = setting.environment.get("PROJECT_SCRATCH_DIR");
         variables.extend(scratch.map(|scratch| ("PROJECT_MEMORY_DIR".into(), scratch.clone())));
+        let secrets = setting.secrets.of(workflow);
+        variables.extend(secrets.open_variables());
         let mut caps = workflow.budget.clone();
         override_budget(&mut caps, &inputs.budget)?;
         let mut run = Self {
@@ -73,6 +77,7 @@ impl Run {
             vars: Value::Null,
             preset: inputs.preset.clone(),
             variables,
+            secrets,
             budget: Budget { caps, duration_max: None, usage },
             mentions,
             pools: Pools::default(),
@@ -121,7 +126,8 @@ impl Run {
             Value::Array(items) => items.iter_mut().try_for_each(&mut expand),
             Value::Object(fields) => fields.values_mut().try_for_each(&mut expand),
             Value::String(text) => {
-                *text = expand_text(text, Dialect::Var, |name| self.variable(environment, name))?;
+                let variable = |name: &str| self.variable(environment, name);
+                *text = expand_text(&self.secrets.relocate(text), Dialect::Var, variable)?;
                 *bytes = value::within_limit(*bytes + text.len())?;
                 Ok(())
             }
@@ -143,6 +149,7 @@ impl Run {
         let mut environment = self.variables.clone();
         environment.push(("BOTFERRY_NODE".into(), operation.node.clone()));
         environment.push(("BOTFERRY_OPERATION_KEY".into(), operation.key.clone()));
+        environment.extend(self.secrets.closed_variables());
         environment
     }
 

@@ -126,8 +126,8 @@ impl<'a> Scene<'a> {
             Root::Each(id) => self.each(id, path),
             Root::Attachments => Ok(Cow::Owned(self.attachment(path).unwrap_or_default())),
             Root::Run => Ok(Cow::Owned(descend(&self.run_facts(), path).clone())),
-            // A bot that declares secrets is refused at launch.
-            Root::Secrets | Root::Local(_) | Root::Missing => Ok(Cow::Borrowed(&NULL)),
+            Root::Secrets => Ok(Cow::Owned(self.run.secrets.look_up(path))),
+            Root::Local(_) | Root::Missing => Ok(Cow::Borrowed(&NULL)),
         }
     }
 

@@ -21,6 +21,7 @@ fn process(role: Role, epoch: u64, window: Window) -> Process {
         acknowledged: 0,
         completed: 0,
         failed: 0,
+        secrets_keys: Vec::new(),
     };
     Process { id: name("host"), is_live: true, member }
 }

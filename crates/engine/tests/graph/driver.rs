@@ -183,6 +183,7 @@ impl Run {
             inputs: bind_inputs(&self.plan, self.bot.inputs.clone()).unwrap(),
             environment,
             collection_dir: self.path_of("collection"),
+            secrets: Default::default(),
         }
     }
 

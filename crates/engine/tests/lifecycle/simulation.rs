@@ -137,6 +137,7 @@ impl World {
             inputs: Inputs::default(),
             environment: Default::default(),
             collection_dir: "/collection".into(),
+            secrets: Default::default(),
         };
         let mut machine = Machine::new(self.plan.clone(), setting, entries).unwrap();
         for answer in &self.run.answers {

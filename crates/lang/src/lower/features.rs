@@ -26,7 +26,6 @@ impl Feature {
         Self("fallback-conditions", Waivable, "a fallback with `when` would never be taken");
     pub const MCP_AUTH: Self =
         Self("mcp-auth", Waivable, "the MCP server would be called without signing in");
-    pub const SECRETS: Self = Self("secrets", Refused, "this version has no store of secrets");
     pub const BUILTIN_TOOLS: Self =
         Self("builtin-tools", Refused, "the command names a model's built-in tool");
     pub const BOT_SOURCES: Self = Self(
@@ -38,6 +37,11 @@ impl Feature {
         Self("file-answers", Waivable, "the answer to a `file` field would be text, and no upload");
     pub const SECRET_HOSTS: Self =
         Self("secret-hosts", Waivable, "nothing confines a secret to its `hosts`");
+    pub const SECRET_MOUNTS: Self = Self(
+        "secret-mounts",
+        Waivable,
+        "the file would lie where the secret's variable says, and not at its `mount_path`",
+    );
     pub const REVIEW: Self =
         Self("review", Waivable, "a review gate would only ask its question, and merge nothing");
     pub const CONNECTORS: Self =

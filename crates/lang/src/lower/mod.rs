@@ -13,6 +13,7 @@ mod nodes;
 mod prompts;
 mod properties;
 mod references;
+mod secrets;
 mod services;
 mod shapes;
 mod tools;

@@ -1,41 +1,16 @@
-//! Lowers what a host provides to model nodes: secrets, MCP servers, cursors and supervisors.
+//! Lowers what a host provides to model nodes: MCP servers, cursors and supervisors.
 
 use serde_json::Value as Json;
 
-use super::{
-    Lowering, What,
-    features::Feature,
-    properties::{self, Properties},
-    references::Site,
-    shapes::{self, Shape},
-};
+use super::{Lowering, What, features::Feature, properties::Properties, references::Site, shapes};
 use crate::{
     code::Code,
     plan::Settings,
-    syntax::{Declaration, Kind, Value, find},
+    syntax::{Declaration, Kind, find},
     text::Text,
 };
 
 impl<'a> Lowering<'a, '_> {
-    pub(super) fn secrets(&mut self) {
-        let mut secrets = Settings::new();
-        for entry in self.merged(Kind::Secrets) {
-            self.note(Feature::SECRETS, entry.key.span);
-            let secret = self.properties(entry.name(), entry.block(), shapes::SECRET);
-            if let Some(hosts) = secret.written("hosts") {
-                self.note(Feature::SECRET_HOSTS, hosts.key.span);
-            }
-            let mut secret = secret.into_settings();
-            if let Some(value) = entry.value.scalar() {
-                secret.entry("value".into()).or_insert(value.as_str().into());
-            } else if let Value::List(_) = entry.value {
-                properties::json(entry, Shape::Text, self.report);
-            }
-            secrets.insert(entry.name().into(), secret.into_iter().collect());
-        }
-        self.keep(Kind::Secrets, secrets);
-    }
-
     pub(super) fn services(&mut self) {
         self.each(Kind::McpServer, Self::mcp_server);
         self.each(Kind::Cursor, Self::cursor);
@@ -49,7 +24,7 @@ impl<'a> Lowering<'a, '_> {
         self.keep(kind, lowered);
     }
 
-    fn keep(&mut self, kind: Kind, by_name: Settings) {
+    pub(super) fn keep(&mut self, kind: Kind, by_name: Settings) {
         if !by_name.is_empty() {
             self.workflow.settings.insert(kind.keyword().into(), by_name.into_iter().collect());
         }

@@ -9,6 +9,7 @@ mod draw;
 mod expr;
 mod graph;
 mod node;
+mod secrets;
 mod template;
 mod validate;
 mod values;
@@ -18,7 +19,7 @@ use std::collections::BTreeMap;
 use botferry_types::Digest;
 use serde::{Deserialize, Serialize};
 
-pub use self::{backend::*, expr::*, graph::*, node::*, template::*, values::*};
+pub use self::{backend::*, expr::*, graph::*, node::*, secrets::*, template::*, values::*};
 
 /// The version of the plan's encoding.
 pub const PLAN_FORMAT: u32 = 1;

@@ -4,6 +4,8 @@
 - {name: BOTFERRY_EPOCH, value: {{ .epoch | int64 | quote }}}
 - {name: BOTFERRY_AMQP_URL, valueFrom: {secretKeyRef: {{ toJson .secrets.amqpUrl }}}}
 - {name: BOTFERRY_MONGO_URL, valueFrom: {secretKeyRef: {{ toJson .secrets.mongoUrl }}}}
+- {name: BOTFERRY_SECRETS_KEY, valueFrom: {secretKeyRef: {{ merge (dict "optional" true) .secrets.secretsKey | toJson }}}}
+- {name: BOTFERRY_SECRETS_FORMER_KEYS, valueFrom: {secretKeyRef: {{ merge (dict "optional" true) .secrets.formerSecretsKeys | toJson }}}}
 - {name: BOTFERRY_S3_BUCKET, value: {{ quote .s3.bucket }}}
 {{- with .s3.endpoint }}
 - {name: BOTFERRY_S3_ENDPOINT, value: {{ quote . }}}

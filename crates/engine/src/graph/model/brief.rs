@@ -157,6 +157,7 @@ impl Task {
             if questions::allowed_by(settings.text("interaction")) {
                 system.push(asking_note(backend, fields.as_mut()));
             }
+            system.push(scene.run.secrets.note());
             system.push(cursors(scene, settings)?);
             system.push(focus(scene, settings)?);
             for image in &model.images {
@@ -164,7 +165,8 @@ impl Task {
             }
         }
         let schema = fields.as_deref().map(reply::schema);
-        Ok(Brief { system: joined(system), user, schema, images })
+        let [system, user] = [joined(system), user].map(|text| scene.run.secrets.for_model(&text));
+        Ok(Brief { system, user, schema, images })
     }
 
     fn note(self) -> &'static str {

@@ -6,6 +6,7 @@
 mod access;
 mod brief;
 mod news;
+mod providers;
 mod questions;
 mod recovery;
 mod rehearsal;
@@ -22,6 +23,7 @@ use serde_json::{Map, Value};
 pub(super) use self::news::Calls;
 use self::{brief::Task, questions::Asked, recovery::Recovery, routes::Candidate};
 pub use self::{
+    providers::{KNOWN_PROVIDERS, needed_providers, provider_variables, split_model},
     rehearsal::Rehearsal,
     routes::cost_cap_warning,
     session::{Session, SessionAccess, SessionRole, SessionView, is_session},
