@@ -138,8 +138,8 @@ pub struct Limits {
 pub enum ModelNews {
     /// Opens an operation of its own. A call has one step open at a time.
     StepStarted(Step),
-    /// Tokens since the last such news, charged at once. A cost also covers those earlier reports
-    /// of this call that came without one.
+    /// Tokens since the last such news, charged at once. Outside a step, a cost also covers those
+    /// earlier reports of this call that came without one.
     Used {
         usage: Usage,
         served_model: Option<String>,

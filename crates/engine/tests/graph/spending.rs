@@ -1,6 +1,6 @@
 //! Tokens and cost, and the caps on them.
 
-use botferry_engine::graph::cost_cap_warning;
+use botferry_engine::graph::{Effect, ModelNews, cost_cap_warning};
 use serde_json::{Value, json};
 
 use crate::{backend::*, driver::bot};
@@ -58,6 +58,14 @@ fn a_cost_is_null_until_a_report_covers_it() {
     let unknown = (Value::Null, "COST_UNKNOWN".to_owned());
     assert_eq!(cost(|call| vec![ended(call, "")]), unknown);
     assert_eq!(cost(|call| vec![used(1, Some(0.5)), used(1, None), ended(call, "")]), unknown);
+    let last_step_priced = cost(|call| {
+        let mut news = works(call);
+        if let Some(last) = news.iter_mut().rfind(|news| matches!(news, ModelNews::Used { .. })) {
+            *last = used(1, Some(0.5));
+        }
+        news
+    });
+    assert_eq!(last_step_priced, unknown);
     let covered =
         cost(|call| vec![used(1, None), used(1, None), used(0, Some(0.5)), ended(call, "")]);
     assert_eq!(covered, (json!(0.5), String::new()));
@@ -73,4 +81,22 @@ fn a_launch_says_which_cost_cap_may_not_hold() {
     let fallback = format!("{listed}\n  fallbacks:\n    b:\n      model: \"openai/local\"");
     assert!(warning(agent(&fallback).budget("max_cost_usd", 1)).is_some());
     assert_eq!(warning(agent("backend: claude_code").budget("max_cost_usd", 1)), None);
+}
+
+#[test]
+fn a_cap_stops_a_cli_agent_that_goes_on_and_its_last_report_still_counts() {
+    let mut run = agent("backend: codex").budget("max_cost_usd", 1).launch();
+    let (mut machine, mut tools) = (run.machine().unwrap(), Vec::new());
+    let (effects, _) = machine.advance(run.clock);
+    let Some(Effect::StartModel(call)) = effects.last() else { panic!("{effects:?}") };
+    let stops = [used(1, Some(1.0)), ModelNews::GoesOn].map(|news| {
+        machine.model_news(call.ticket, news);
+        machine.advance(run.clock).0.iter().any(|effect| matches!(effect, Effect::StopTool(_)))
+    });
+    assert_eq!(stops, [false, true]);
+
+    machine.model_news(call.ticket, used(1, Some(0.25)));
+    machine.model_news(call.ticket, ended(call, "late"));
+    run.advance(&mut machine, &mut tools);
+    assert_eq!(run.expect("BUDGET_EXCEEDED").log.usage.cost_usd(), Some(0.25));
 }

@@ -126,7 +126,9 @@ impl Machine {
         served_model: Option<String>,
         is_current: bool,
     ) -> Result<(), Fault> {
-        let usage = Tally::of(usage, &call.used);
+        // The cost of a step is its own, and says nothing of those before it.
+        let earlier = if call.step.is_some() { Tally::default() } else { call.used };
+        let usage = Tally::of(usage, &earlier);
         call.used += usage;
         let served_model = served_model.as_deref().map(value::clipped);
         let used = Metered { usage, requested_model: call.requested_model.clone(), served_model };
