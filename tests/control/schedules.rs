@@ -173,6 +173,8 @@ async fn a_backfill_runs_each_time_in_turn_and_tells_the_bot_which() {
     for time in ["24T02:30:00+02:00", "25T02:30:00+02:00", "26T02:30:00+01:00"] {
         let visitor = gate.visitor().await;
         assert_eq!(visitor.said, format!("2020-10-{time}"));
+        let running = site.json(0, "runs list --status running").await;
+        assert_eq!(running["runs"].as_array().unwrap().len(), 1);
         visitor.release(0).await;
     }
     assert_eq!(site.run_count().await, 3);

@@ -8,7 +8,7 @@ use std::{
 };
 
 use botferry_ledger::{Kept, LedgerError};
-use botferry_types::{Tenant, Timestamp, error_chain};
+use botferry_types::{Tenant, error_chain};
 use futures::future::try_join_all;
 use tokio::{sync::Semaphore, task::JoinSet};
 
@@ -51,7 +51,8 @@ impl Courier {
         }
         self.lanes.retain(|_, lane| !lane.names.is_empty());
 
-        let (now, limit) = (Timestamp::now(), self.attempts.len() + NEW_PER_PASS_MAX);
+        let (now, limit) =
+            (self.publisher.ledger.runs.clock().await?, self.attempts.len() + NEW_PER_PASS_MAX);
         let mut put_off = Vec::new();
         for mut kept in self.publisher.ledger.due::<Callback>(now, limit).await? {
             let receiver = (kept.tenant.clone(), kept.value.receiver());

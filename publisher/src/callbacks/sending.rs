@@ -20,8 +20,7 @@ use crate::{
 
 /// The least that the Standard Webhooks format recommends.
 const ATTEMPT_TIME_MAX: Duration = Duration::from_secs(15);
-/// Nobody else sends a callback for this long. It covers the attempt, the writes around it, and
-/// some difference between the publishers' clocks.
+/// Nobody else sends a callback for this long. It covers the attempt and the writes around it.
 const CLAIM_TIME: Duration = Duration::from_secs(45);
 
 impl From<EgressError> for Failure {
@@ -51,7 +50,7 @@ impl Publisher {
         for index in 0..run.standstills.len() {
             let name = name(&run.run_id, index);
             if newest.as_ref().is_none_or(|newest| name > *newest) {
-                let callback = Callback::new(run, url, index, Timestamp::now());
+                let callback = Callback::new(run, url, index, self.ledger.runs.clock().await?);
                 let write = callback.create(&run.tenant, &name);
                 let _whoever_won = self.ledger.commit(vec![write]).await?;
             }
@@ -69,7 +68,8 @@ impl Publisher {
         self.record_callbacks(&run).await?;
         let mut problems = Vec::new();
         for mut kept in self.callbacks_of(&run, run.standstills.len()).await?.into_iter().rev() {
-            if kept.value.due.is_some() && !kept.value.is_claimed(Timestamp::now()) {
+            let now = self.ledger.runs.clock().await.map_err(LedgerError::from)?;
+            if kept.value.due.is_some() && !kept.value.is_claimed(now) {
                 self.attempt(&mut kept, None).await?;
                 let reason = kept.value.reason.as_ref();
                 problems.extend(reason.map(|why| format!("{}: {}", kept.name, why.message)));
@@ -86,7 +86,7 @@ impl Publisher {
     ) -> Result<(), LedgerError> {
         // Counted from before the claim, so that a slow store cannot push the request past it.
         let deadline = tokio::time::Instant::now() + CLAIM_TIME - ATTEMPT_TIME_MAX;
-        kept.value.begin_attempt(Timestamp::now(), CLAIM_TIME);
+        kept.value.begin_attempt(self.ledger.runs.clock().await?, CLAIM_TIME);
         let claim = std::iter::once(kept.replace(&kept.value)).chain(audit).collect();
         if self.ledger.commit(claim).await? == Written::Refused {
             return Ok(());
@@ -95,7 +95,10 @@ impl Publisher {
         let deadline = deadline.min(tokio::time::Instant::now() + ATTEMPT_TIME_MAX);
         let outcome = tokio::time::timeout_at(deadline, self.post(kept)).await;
         let silent = || EgressError::Failed("the receiver did not answer in time".into()).into();
-        kept.value.end_attempt(outcome.unwrap_or_else(|_| Err(silent())), Timestamp::now());
+        kept.value.end_attempt(
+            outcome.unwrap_or_else(|_| Err(silent())),
+            self.ledger.runs.clock().await?,
+        );
         // If it is refused, the claim has run out, and another attempt has the last word.
         let _ = self.ledger.commit(vec![kept.replace(&kept.value)]).await?;
         Ok(())

@@ -1,6 +1,6 @@
 //! Turns times that have come into occurrences, and occurrences into runs.
 //!
-//! Every write is a compare-and-set, so every replica may do this at once.
+//! Every write is a compare-and-set, and every time is the store's, so all replicas may do this at once.
 
 use std::{sync::Arc, time::Duration};
 
@@ -37,11 +37,12 @@ impl Timekeeper {
 
     pub async fn fire_due(&mut self) -> Result<(), LedgerError> {
         let ledger = &self.publisher.ledger;
-        let schedules = ledger.due::<Schedule>(Timestamp::now(), TICKS_PER_PASS_MAX).await?;
+        let now = ledger.runs.clock().await?;
+        let schedules = ledger.due::<Schedule>(now, TICKS_PER_PASS_MAX).await?;
         let ticks = stream::iter(schedules).for_each_concurrent(TICKS_AT_ONCE, |schedule| {
             let publisher = &self.publisher;
             async move {
-                if let Err(error) = publisher.tick(&schedule).await {
+                if let Err(error) = publisher.tick(&schedule, now).await {
                     let Kept { tenant, name, .. } = schedule;
                     tracing::warn!(%tenant, schedule = name, %error, "a schedule has to wait");
                 }
@@ -50,7 +51,7 @@ impl Timekeeper {
         ticks.await;
 
         while self.firings.try_join_next().is_some() {}
-        let due = ledger.due::<Occurrence>(Timestamp::now(), FIRINGS_AT_ONCE).await?;
+        let due = ledger.due::<Occurrence>(now, FIRINGS_AT_ONCE).await?;
         for occurrence in due.into_iter().take(FIRINGS_AT_ONCE - self.firings.len()) {
             let publisher = self.publisher.clone();
             self.firings.spawn(async move {
@@ -66,11 +67,9 @@ impl Timekeeper {
 }
 
 impl Publisher {
-    async fn tick(&self, kept: &Kept<Schedule>) -> Result<(), ApiError> {
+    async fn tick(&self, kept: &Kept<Schedule>, now: Timestamp) -> Result<(), ApiError> {
         let Kept { tenant, name, value: schedule, .. } = kept;
-        let (now, timetable) = (Timestamp::now(), schedule.timetable()?);
-        // The clock may have been set back since the schedule was found due.
-        let Some(next) = schedule.next.filter(|next| *next <= now) else { return Ok(()) };
+        let (timetable, next) = (schedule.timetable()?, schedule.next.expect("it is due"));
         let verdicts = timetable.judge(next, now, schedule.missed, schedule.grace).into_iter();
         let mut occurrences: Vec<_> =
             verdicts.map(|verdict| Occurrence::judged(name, schedule, verdict, now)).collect();
@@ -86,7 +85,7 @@ impl Publisher {
     /// Fires an occurrence and its followers, until one has to wait or another publisher has it.
     async fn fire_in_turn(&self, mut due: Kept<Occurrence>) -> Result<(), LedgerError> {
         loop {
-            due.value.due = Some(Timestamp::now().plus(CLAIM_TIME));
+            due.value.due = Some(self.ledger.runs.clock().await?.plus(CLAIM_TIME));
             if self.ledger.commit(vec![due.replace(&due.value)]).await? == Written::Refused {
                 return Ok(());
             }
@@ -113,7 +112,8 @@ impl Publisher {
                 occurrence.runs[index] = run.answered(answer);
             }
         }
-        occurrence.end_try(Timestamp::now());
+        let now = self.ledger.runs.clock().await?;
+        occurrence.end_try(now);
 
         let mut follower = match occurrence.follower.as_ref().filter(|_| !occurrence.is_pending()) {
             Some(name) => self.ledger.record::<Occurrence>(tenant, name).await?,
@@ -121,7 +121,7 @@ impl Publisher {
         };
         let mut writes = vec![claimed.replace(&claimed.value)];
         if let Some(follower) = &mut follower {
-            follower.value.due = Some(Timestamp::now());
+            follower.value.due = Some(now);
             writes.push(follower.replace(&follower.value));
             follower.revision += 1;
         }

@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::State, response::NoContent};
 use botferry_engine::Reason;
-use botferry_ledger::{Kept, Kind as _};
+use botferry_ledger::{Kept, Kind as _, LedgerError};
 use botferry_store::Written;
 use botferry_types::{Name, Timestamp};
 use schemars::JsonSchema;
@@ -117,6 +117,10 @@ struct OccurrencePage {
 }
 
 impl Publisher {
+    async fn store_time(&self) -> Result<Timestamp, LedgerError> {
+        Ok(self.ledger.runs.clock().await?)
+    }
+
     async fn schedule(&self, caller: &Caller, name: &Name) -> Result<Kept<Schedule>, ApiError> {
         self.ledger.record(&caller.tenant, name.as_str()).await?.ok_or_else(|| {
             ApiError::new("schedule_not_found", format!("there is no schedule `{name}`"))
@@ -130,7 +134,7 @@ impl Publisher {
         name: &Name,
         schedule: &Schedule,
     ) -> Result<(), ApiError> {
-        let sample = schedule.launch_at(name.as_str(), Timestamp::now(), Cause::Schedule)?;
+        let sample = schedule.launch_at(name.as_str(), schedule.created_at, Cause::Schedule)?;
         self.check_stored_launch(caller, sample).await.map(drop)
     }
 
@@ -140,11 +144,11 @@ impl Publisher {
         caller: &Caller,
         name: &Name,
         action: &str,
-        change: impl Fn(&Schedule) -> Result<Schedule, ApiError>,
+        change: impl Fn(&Schedule, Timestamp) -> Result<Schedule, ApiError>,
     ) -> Result<Json<ScheduleView>, ApiError> {
         loop {
             let kept = self.schedule(caller, name).await?;
-            let changed = change(&kept.value)?;
+            let changed = change(&kept.value, self.store_time().await?)?;
             let writes = vec![kept.replace(&changed), caller.audit(action, name, meta(&changed))];
             if self.ledger.commit(writes).await? == Written::Applied {
                 return Ok(Json(view(name.as_str(), changed, caller.role)));
@@ -163,7 +167,7 @@ async fn create(
     JsonBody(request): JsonBody<ScheduleRequest>,
 ) -> Result<Json<ScheduleView>, ApiError> {
     let name = request.name.as_ref().ok_or_else(|| ApiError::invalid("give `name`"))?;
-    let schedule = Schedule::new(&request, Timestamp::now())?;
+    let schedule = Schedule::new(&request, publisher.store_time().await?)?;
     publisher.check_schedule(&caller, name, &schedule).await?;
     let audit = caller.audit("schedule.created", name, meta(&schedule));
     let writes = vec![schedule.create(&caller.tenant, name.as_str()), audit];
@@ -200,8 +204,9 @@ async fn update(
     JsonBody(request): JsonBody<ScheduleRequest>,
 ) -> Result<Json<ScheduleView>, ApiError> {
     let name = segments.name()?;
-    let amend = |schedule: &Schedule| schedule.amended(&request, Timestamp::now());
-    let amended = amend(&publisher.schedule(&caller, &name).await?.value)?;
+    let amend = |schedule: &Schedule, now| schedule.amended(&request, now);
+    let amended =
+        amend(&publisher.schedule(&caller, &name).await?.value, publisher.store_time().await?)?;
     if request.name.as_ref().is_some_and(|given| *given != name) {
         return Err(ApiError::invalid("a schedule's `name` cannot be changed"));
     }
@@ -230,7 +235,7 @@ async fn pause(
     segments: Segments,
     _: JsonBody<Nothing>,
 ) -> Result<Json<ScheduleView>, ApiError> {
-    let pause = |schedule: &Schedule| Ok(schedule.pause());
+    let pause = |schedule: &Schedule, _| Ok(schedule.pause());
     publisher.change_schedule(&caller, &segments.name()?, "schedule.paused", pause).await
 }
 
@@ -240,8 +245,9 @@ async fn resume(
     segments: Segments,
     _: JsonBody<Nothing>,
 ) -> Result<Json<ScheduleView>, ApiError> {
-    let resume = |schedule: &Schedule| schedule.resume(Timestamp::now());
-    publisher.change_schedule(&caller, &segments.name()?, "schedule.resumed", resume).await
+    publisher
+        .change_schedule(&caller, &segments.name()?, "schedule.resumed", Schedule::resume)
+        .await
 }
 
 async fn trigger(
@@ -251,7 +257,7 @@ async fn trigger(
     _: JsonBody<Nothing>,
 ) -> Result<Json<OccurrenceView>, ApiError> {
     let Kept { tenant, name, value, .. } = publisher.schedule(&caller, &segments.name()?).await?;
-    let now = Timestamp::now();
+    let now = publisher.store_time().await?;
     let mut occurrence = Occurrence::new(&name, &value, Cause::Trigger, now, now);
     occurrence.due = Some(now.plus(CLAIM_TIME));
     let audit = caller.audit("schedule.triggered", name, json!({"occurrence": occurrence.id}));
@@ -281,7 +287,8 @@ async fn backfill(
     JsonBody(BackfillRequest { from, to }): JsonBody<BackfillRequest>,
 ) -> Result<Json<OccurrencePage>, ApiError> {
     let Kept { tenant, name, value, .. } = publisher.schedule(&caller, &segments.name()?).await?;
-    let (from, now) = (from.ok_or_else(|| ApiError::invalid("give `from`"))?, Timestamp::now());
+    let (from, now) =
+        (from.ok_or_else(|| ApiError::invalid("give `from`"))?, publisher.store_time().await?);
     let to = to.unwrap_or(now).min(now);
     let times = value.timetable()?.between(from, to)?.into_iter();
     let mut occurrences: Vec<_> =
