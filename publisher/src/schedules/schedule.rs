@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use botferry_engine::lifecycle::{Concurrency, Overlap};
 use botferry_ledger::Kind;
 use botferry_types::{Name, Timestamp};
 use schemars::JsonSchema;
@@ -133,6 +134,10 @@ impl Schedule {
             let least = humantime::format_duration(GRACE_MIN);
             return Err(ApiError::invalid(format!("`grace` is at least {least}")));
         }
+        if amended.launch.concurrency.is_some() && amended.overlap != OverlapPolicy::Allow {
+            return Err(ApiError::invalid("`overlap` and the launch's concurrency key conflict")
+                .hint("set `overlap` to `allow`, and the key alone decides"));
+        }
         if (&amended.cron, &amended.time_zone) != (&self.cron, &self.time_zone) {
             let first = amended.timetable()?.after(now).next();
             let first = first.ok_or_else(|| ApiError::invalid("`cron` names no time to come"))?;
@@ -169,6 +174,13 @@ impl Schedule {
         let (mut launch, time) = (self.launch.clone(), self.timetable()?.local(time));
         launch.vars.extend(self.time_var.clone().map(|var| (var, time.clone().into())));
         launch.labels.extend([("schedule".into(), name.into()), ("scheduled_for".into(), time)]);
+        let policy = match (self.overlap, cause) {
+            (OverlapPolicy::Allow, _) => return Ok(launch),
+            (OverlapPolicy::Queue, _) | (_, Cause::Backfill | Cause::CatchUp) => Overlap::Queue,
+            (OverlapPolicy::Skip, _) => Overlap::Skip,
+            (OverlapPolicy::Replace, _) => Overlap::Replace,
+        };
+        launch.concurrency = Some(Concurrency { key: format!("schedule:{name}"), policy });
         Ok(launch)
     }
 }
