@@ -29,6 +29,8 @@ pub enum Kind {
     Symlink,
     /// A rebuildable directory, of which nothing else was saved.
     LeftOut,
+    /// An entry of the baseline that was deleted, with all that it held.
+    Removed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,6 +66,7 @@ fn describe(Item { path, node, .. }: Item) -> Entry {
         Node::Directory { mode, .. } => (Kind::Directory, mode),
         Node::Symlink { .. } => (Kind::Symlink, 0o777),
         Node::LeftOut => (Kind::LeftOut, 0),
+        Node::Removed => (Kind::Removed, 0),
     };
     Entry {
         path: path.to_path_buf(),

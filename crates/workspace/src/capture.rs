@@ -7,6 +7,7 @@ use rustix::{fs::FileType, io::Errno};
 
 use crate::{
     Blobs, WorkspaceError,
+    baseline::Baseline,
     disk::{Cursor, Status, unless_gone},
     error::failed,
     lent::Lent,
@@ -18,11 +19,12 @@ use crate::{
     tree::{CHUNK_BYTES, Content, FILE_MODE_BITS, Item, Node, Tree},
 };
 
-/// What `dir` holds now. New content goes to `packer`.
+/// What `dir` holds now, beyond its baseline. New content goes to `packer`.
 pub(crate) fn read_tree(
     dir: &Path,
     rebuildable: &Rebuildable,
     lent: &Lent,
+    baseline: &Baseline,
     before: &Tree,
     packer: &mut Packer,
     blobs: &mut dyn Blobs,
@@ -30,6 +32,7 @@ pub(crate) fn read_tree(
     let mut root = open_root(dir)?;
     let mut found = scan(&mut root, rebuildable)?;
     lent.remove_from(&mut found);
+    let found = baseline.differences(found);
     let mut cursor = Cursor::new(root);
     let mut items: Vec<Item> = Vec::with_capacity(found.len());
     // Files may have grown since the scan admitted them.

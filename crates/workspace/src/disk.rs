@@ -68,6 +68,10 @@ impl Status {
         fs::fstat(fd).map(Self::from)
     }
 
+    pub fn changed(&self) -> (i64, u32) {
+        (self.changed.seconds, self.changed.nanos)
+    }
+
     /// This status, if any change after `now` is sure to alter it. One within the same tick is not.
     pub fn settled(self, now: SystemTime) -> Option<Self> {
         let tick = if self.changed.nanos == 0 { COARSE_TICK } else { FINE_TICK };

@@ -270,7 +270,7 @@ impl Record {
                 mode & !DIRECTORY_MODE_BITS == 0 && is_moment(modified)
             }
             Node::Symlink { modified, target } => is_moment(modified) && !target.contains(&0),
-            Node::LeftOut => true,
+            Node::LeftOut | Node::Removed => true,
         };
         self.path.is_valid()
             && self.node.as_ref().is_none_or(is_valid_node)

@@ -7,6 +7,7 @@
 //! Neither the directory nor the blobs are trusted: no link is followed, and nothing that is read
 //! leads outside the directory or past a limit.
 
+mod baseline;
 mod browse;
 mod capture;
 mod disk;

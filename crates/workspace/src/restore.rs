@@ -1,11 +1,14 @@
-//! Writes a tree into an empty directory.
+//! Writes a tree into a directory that holds none of its entries but directories.
 //!
-//! Every entry is created anew, and never through a link. Directories get their modes and times
+//! Every other entry is created anew, and never through a link. Directories get their modes and times
 //! last, innermost first, because filling one needs access to it and changes its time.
 
 use std::{fs::File, io, os::unix::fs::FileExt, path::Path, time::SystemTime};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, Timespec, Timestamps};
+use rustix::{
+    fs::{self, AtFlags, Mode, OFlags, Timespec, Timestamps},
+    io::Errno,
+};
 
 use crate::{
     Blobs, WorkspaceError,
@@ -60,7 +63,10 @@ fn create(cursor: &mut Cursor, item: &Item, progress: &mut Progress) -> io::Resu
     let name = item.path.name();
     match &item.node {
         Node::Directory { .. } => {
-            fs::mkdirat(cursor.parent_of(&item.path)?.fd()?, name, Mode::RWXU)?;
+            match fs::mkdirat(cursor.parent_of(&item.path)?.fd()?, name, Mode::RWXU) {
+                Err(Errno::EXIST) => {}
+                made => made?,
+            }
         }
         Node::Symlink { modified, target } => {
             let parent = cursor.parent_of(&item.path)?.fd()?;
@@ -68,7 +74,7 @@ fn create(cursor: &mut Cursor, item: &Item, progress: &mut Progress) -> io::Resu
             fs::utimensat(parent, name, &times(*modified), AtFlags::SYMLINK_NOFOLLOW)?;
         }
         Node::File { content, .. } if content.bytes == 0 => write(cursor, item, progress, 0, &[])?,
-        Node::File { .. } | Node::LeftOut => {}
+        Node::File { .. } | Node::LeftOut | Node::Removed => {}
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::{
 
 use crate::{
     Blobs, Saved, WorkspaceError,
+    baseline::Baseline,
     capture::read_tree,
     index::{self, Chain},
     lent::Lent,
@@ -26,6 +27,7 @@ pub struct Tracker {
     dir: PathBuf,
     rebuildable: Rebuildable,
     lent: Lent,
+    baseline: Baseline,
     tree: Tree,
     locations: Locations,
     chain: Chain,
@@ -35,8 +37,8 @@ pub struct Tracker {
 }
 
 impl Tracker {
-    /// Fills `dir`, which exists and is empty, with the files of `saved`. After an error it holds
-    /// only some of them, and must not be used.
+    /// Lays the files of `saved` over what `dir` holds, which is its baseline: that is never saved,
+    /// and must be the same at every restore. After an error `dir` must not be used.
     ///
     /// Each of `rebuildable` is a directory's name, which matches at any depth, or a path from the
     /// root, which has a `/` before its last name.
@@ -51,13 +53,16 @@ impl Tracker {
         let absent = tree.0.extract_if(.., |item| item.node == Node::LeftOut);
         let absent: Vec<_> = absent.map(|item| item.path).collect();
         let left_out = absent.iter().map(|path| path.to_path_buf().display().to_string()).collect();
+        let baseline = Baseline::of(dir, &rebuildable)?;
         if !tree.0.is_empty() {
+            baseline.make_room(dir, &tree)?;
             restore(dir, &mut tree, &locations, blobs)?;
         }
         Ok(Self {
             dir: dir.into(),
             rebuildable,
             lent: Lent::default(),
+            baseline,
             tree,
             locations,
             chain,
@@ -69,6 +74,11 @@ impl Tracker {
     /// Keeps these entries of `directory` out of every capture, whatever they come to hold.
     pub fn leave_out<'a>(&mut self, directory: &Path, names: impl Iterator<Item = &'a str>) {
         self.lent = Lent::new(directory, names);
+    }
+
+    /// Whether the baseline has this path, whatever has become of it since.
+    pub fn is_baseline(&self, path: &Path) -> bool {
+        RelativePath::parse(path).is_some_and(|path| self.baseline.holds(&path))
     }
 
     /// The rebuildable directories that the saved workspace had, and the restore did not bring.
@@ -86,6 +96,7 @@ impl Tracker {
                 &self.dir,
                 &self.rebuildable,
                 &self.lent,
+                &self.baseline,
                 &self.tree,
                 &mut packer,
                 blobs,
@@ -113,6 +124,7 @@ impl Tracker {
     /// directory holds, so an async thread may ask.
     pub fn is_trivially_unchanged(&self) -> bool {
         self.tree.0.is_empty()
+            && self.baseline.is_empty()
             && open_root(&self.dir).is_ok_and(|mut root| root.next_name() == Ok(None))
     }
 

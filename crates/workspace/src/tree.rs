@@ -19,10 +19,22 @@ pub(crate) const DIRECTORY_MODE_BITS: u32 = 0o7777;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Node {
-    File { mode: u32, modified: Moment, content: Content },
-    Directory { mode: u32, modified: Moment },
-    Symlink { modified: Moment, target: Vec<u8> },
+    File {
+        mode: u32,
+        modified: Moment,
+        content: Content,
+    },
+    Directory {
+        mode: u32,
+        modified: Moment,
+    },
+    Symlink {
+        modified: Moment,
+        target: Vec<u8>,
+    },
     LeftOut,
+    /// The baseline has this entry, and the workspace no longer does.
+    Removed,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -95,6 +95,8 @@ enum FileKind {
     Directory,
     Symlink,
     LeftOut,
+    /// The repository has it, and the run deleted it.
+    Removed,
 }
 
 impl From<&Entry> for WorkspaceFile {
@@ -106,6 +108,7 @@ impl From<&Entry> for WorkspaceFile {
                 Kind::Directory => FileKind::Directory,
                 Kind::Symlink => FileKind::Symlink,
                 Kind::LeftOut => FileKind::LeftOut,
+                Kind::Removed => FileKind::Removed,
             },
             bytes: entry.bytes,
             executable: entry.kind == Kind::File && entry.mode & 0o100 != 0,

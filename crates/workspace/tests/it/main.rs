@@ -1,5 +1,6 @@
 //! Drives the public interface against real directories and blobs in memory.
 
+mod baseline;
 mod cost;
 mod damage;
 mod files;

@@ -27,7 +27,7 @@ fn random_path(rng: &mut Rng, root: &Path) -> PathBuf {
 }
 
 /// Many edits are refused, by a mode or by what is in the way. Links lead nowhere.
-fn edit(rng: &mut Rng, root: &Path, existing: &[PathBuf]) -> io::Result<()> {
+pub fn edit(rng: &mut Rng, root: &Path, existing: &[PathBuf]) -> io::Result<()> {
     let path = match rng.choice(existing) {
         Some(path) if rng.u8(..3) > 0 => root.join(path),
         _ => random_path(rng, root),
