@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use botferry_engine::{
-    graph::{Inputs, Machine, Setting, check_answer, cost_cap_warning},
+    graph::{Inputs, Machine, Setting, check_answer, cost_cap_warning, effective_budget},
     lifecycle::{
         Admission, Answer, Code, Command, Idempotency, Invocation, Launch, Refusal, Relation,
         Request, Resumption, Run, Status,
@@ -238,7 +238,7 @@ impl Publisher {
         self.amend(run, prepared, Amendment::default()).await
     }
 
-    async fn load_root(&self, key: &RunKey) -> Result<Record, ApiError> {
+    pub(crate) async fn load_root(&self, key: &RunKey) -> Result<Record, ApiError> {
         if key.run_id.is_root() {
             return Ok(self.ledger.load(key).await?);
         }
@@ -271,6 +271,7 @@ impl Publisher {
         launch.named &= !amendment.own_source;
         launch.waived |= check_waivers(&prepared.plan, &launch.without)?;
         launch.warnings = cost_cap_warning(&prepared.plan, &inputs).into_iter().collect();
+        launch.budget = effective_budget(prepared.plan.entry_workflow(), &inputs.budget)?;
         launch.inputs = self.bind(&run.tenant, &prepared.plan, inputs).await?;
         self.check_secrets(&run.tenant, &prepared.plan, &launch).await?;
         if prepared.code.plan != run.code.plan {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use botferry_engine::{
-    graph::{Inputs, Rehearsal, bind_inputs, cost_cap_warning},
+    graph::{Inputs, Rehearsal, bind_inputs, cost_cap_warning, effective_budget},
     lifecycle::{Admission, Idempotency, Invocation, Launch, Run, Spill, Stored},
 };
 use botferry_lang::{Effect, Plan};
@@ -134,6 +134,7 @@ impl Publisher {
             waived: check_waivers(&prepared.plan, &request.without)?,
             rehearsal: inputs.rehearsal.is_some(),
             warnings: cost_cap_warning(&prepared.plan, &inputs).into_iter().collect(),
+            budget: effective_budget(prepared.plan.entry_workflow(), &inputs.budget)?,
             inputs: self.bind(&caller.tenant, &prepared.plan, inputs).await?,
             labels: request.labels,
             timeout,

@@ -25,7 +25,8 @@ pub use error::{Corrupt, FreezeError, LayerError};
 pub use freeze::{Frozen, freeze_inline, freeze_named, freeze_path, thaw};
 pub use gzip::{compress, decompress};
 pub use layer::{
-    LAYER_BYTES_MAX, LAYER_STORED_BYTES_MAX, Layer, unpack_layer, verify_layer, verify_stored,
+    LAYER_BYTES_MAX, LAYER_STORED_BYTES_MAX, Layer, LayerFile, read_layer, unpack_layer,
+    verify_layer, verify_stored,
 };
 pub use rules::{
     COLLECTION_BYTES_MAX, COLLECTION_FILES_MAX, Exclusion, PATH_BYTES_MAX, PATH_DEPTH_MAX,

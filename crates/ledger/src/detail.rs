@@ -19,6 +19,8 @@ pub struct Found {
     pub root: Run,
     /// Set if the run that was asked for is a child.
     pub child: Option<Child>,
+    /// Set to read no event after this one.
+    pub until: Option<u64>,
 }
 
 impl Found {
@@ -34,7 +36,10 @@ impl Found {
     pub(crate) fn event_span(&self) -> (u64, u64) {
         let child = self.child.as_ref();
         let last = child.and_then(|child| child.last_event).unwrap_or(self.root.journal.last);
-        (child.map_or(1, |child| child.first_event), last)
+        (
+            child.map_or(1, |child| child.first_event),
+            self.until.map_or(last, |until| until.min(last)),
+        )
     }
 }
 
@@ -42,15 +47,15 @@ impl Ledger {
     pub async fn find(&self, key: &RunKey) -> Result<Found, LedgerError> {
         let root = self.load(&key.root()).await?.into_run();
         if key.run_id.is_root() {
-            return Ok(Found { root, child: None });
+            return Ok(Found { root, child: None, until: None });
         }
         // The root's copy is the truth for as long as it holds one.
         if let Some(child) = root.children.iter().find(|child| child.run_id == key.run_id) {
-            return Ok(Found { child: Some(child.clone()), root });
+            return Ok(Found { child: Some(child.clone()), root, until: None });
         }
         match self.runs.get(key).await? {
             Some(stored) if stored.revision <= root.revision => {
-                Ok(Found { root, child: Some(row::to_child(&stored)?) })
+                Ok(Found { root, child: Some(row::to_child(&stored)?), until: None })
             }
             // The child began between the two reads.
             Some(_) => Box::pin(self.find(key)).await,
@@ -64,6 +69,7 @@ impl Ledger {
         Ok(RunDetail {
             summary: found.root.summary(found.child.as_ref()),
             attempts: found.root.attempts_of(found.child.as_ref()).to_vec(),
+            plan_deltas: found.root.deltas.clone(),
             operations,
             outputs: self.outputs(found).await?,
         })

@@ -1,10 +1,10 @@
 //! A run as a row of the run store, and back.
 
-use botferry_engine::lifecycle::{Child, Run, State};
+use botferry_engine::lifecycle::{Child, Projection, Run, State, with_check, without_check};
 use botferry_queue_schema::queue_name;
 use botferry_store::{InLine, Outbox, RunRow, Seats};
 use botferry_types::RunKey;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::LedgerError;
 
@@ -32,7 +32,7 @@ pub fn of_run(run: &Run, position: Option<String>) -> RunRow {
         line: position.map(|position| InLine { position, queue: queue() }),
         audit: Some(json(&run.audit_row())),
         summary: json(&run.summary(None)),
-        body: json(run),
+        body: with_check(json(run)).0,
     }
 }
 
@@ -68,14 +68,8 @@ pub fn of_child(root: &Run, child: &Child) -> RunRow {
         line: None,
         audit: None,
         summary: json(&summary),
-        body: json(&Projection::V1(child.clone())),
+        body: with_check(json(&Projection::V1(child.clone()))).0,
     }
-}
-
-#[derive(Serialize, Deserialize)]
-enum Projection {
-    #[serde(rename = "v1")]
-    V1(Child),
 }
 
 pub fn to_run(row: &RunRow, newest_version: u32) -> Result<Run, LedgerError> {
@@ -92,7 +86,7 @@ pub fn to_child(row: &RunRow) -> Result<Child, LedgerError> {
 }
 
 fn parse<T: DeserializeOwned>(row: &RunRow) -> Result<T, LedgerError> {
-    serde_json::from_str(&row.body)
+    serde_json::from_str(&without_check(&row.body))
         .map_err(|error| LedgerError::unreadable(format!("run {}", row.key.run_id), error))
 }
 

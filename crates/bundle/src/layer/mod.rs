@@ -14,7 +14,7 @@ use tar::{EntryType, Header};
 
 pub use self::{
     unpack::unpack_layer,
-    verify::{verify_layer, verify_stored},
+    verify::{LayerFile, read_layer, verify_layer, verify_stored},
 };
 pub(crate) use verify::files_of;
 

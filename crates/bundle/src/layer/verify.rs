@@ -30,6 +30,20 @@ pub fn verify_stored(gzip: &[u8], expected: &Digest) -> Result<(), Corrupt> {
         .map_err(in_memory)
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LayerFile {
+    /// Below the layer's directory.
+    pub path: String,
+    pub content: Bytes,
+    pub executable: bool,
+}
+
+/// Checks a layer's tar, and gives its files, sorted by path.
+pub fn read_layer(tar: &Bytes, layer: &LayerRef) -> Result<Vec<LayerFile>, Corrupt> {
+    let file = |(path, Content { data, executable })| LayerFile { path, content: data, executable };
+    Ok(files_of(tar, layer)?.into_iter().map(file).collect())
+}
+
 /// The files of a layer, which share the tar's memory.
 pub(crate) fn files_of(tar: &Bytes, layer: &LayerRef) -> Result<Vec<(String, Content)>, Corrupt> {
     let mut members = Vec::new();

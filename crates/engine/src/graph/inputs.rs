@@ -95,6 +95,16 @@ pub fn bind_inputs(plan: &Plan, inputs: Inputs) -> Result<Inputs, InputError> {
     Ok(Inputs { vars: for_storage(vars, converted), preset, budget, rehearsal })
 }
 
+/// The caps that are in force when these are laid over a workflow's own.
+pub fn effective_budget(
+    workflow: &Workflow,
+    asked: &Map<String, Value>,
+) -> Result<Map<String, Value>, InputError> {
+    let mut caps = workflow.budget.clone();
+    override_budget(&mut caps, asked)?;
+    Ok(serde_json::to_value(caps).and_then(serde_json::from_value).expect("caps are an object"))
+}
+
 /// Checks answers against the fields that a question lists. Without fields, any answer passes.
 pub fn check_answer(
     question: &Question,

@@ -39,11 +39,12 @@ pub use checkpoint::CHECKPOINT_FORMAT;
 pub use failure::REASON_CODES;
 pub use fan_out::{FAN_OUT_DEPTH_MAX, FAN_OUT_ITEMS_MAX};
 pub use human::QUESTION_BYTES_MAX;
-pub use inputs::{InputError, bind_inputs, check_answer};
+pub use inputs::{InputError, bind_inputs, check_answer, effective_budget};
 pub use machine::Machine;
 pub use model::{
-    KNOWN_PROVIDERS, Rehearsal, Session, SessionAccess, SessionRole, SessionView, cost_cap_warning,
-    is_session, needed_providers, provider_variables, split_model,
+    KNOWN_PROVIDERS, Rehearsal, Session, SessionAccess, SessionRole, SessionView,
+    conversation_blobs, cost_cap_warning, holds_conversations, is_session, needed_providers,
+    provider_variables, split_model,
 };
 pub use protocol::*;
 pub use secrets::{RUN_SECRETS_BYTES_MAX, SECRETS_DIR_VARIABLE, Secrets};

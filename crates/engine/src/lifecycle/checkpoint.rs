@@ -25,6 +25,16 @@ pub enum Stored {
     Blob(Digest),
 }
 
+impl Stored {
+    /// The same wherever the value is kept.
+    pub fn digest(&self) -> Digest {
+        match self {
+            Self::Json(json) => Digest::of(json.get()),
+            Self::Blob(digest) => *digest,
+        }
+    }
+}
+
 /// Contents that are named already, and have yet to be stored.
 #[derive(Debug, Default)]
 pub struct Spill(pub BTreeMap<Digest, Bytes>);

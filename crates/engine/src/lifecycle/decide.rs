@@ -1,10 +1,10 @@
 //! The one function that decides every transition.
 
-use botferry_types::{Digest, RunId, RunnerId, Timestamp};
+use botferry_types::{RunId, RunnerId, Timestamp};
 
 use super::{
-    Attempt, Command, End, EventKind, OperationStatus, Pause, Refusal, Report, Request, Resumption,
-    Run, Standstill, State, Status, Stop,
+    Command, End, EventKind, OperationStatus, Pause, Refusal, Report, Request, Resumption, Run,
+    Standstill, State, Status, Stop,
 };
 use crate::{Reason, graph::Question};
 
@@ -12,7 +12,7 @@ use crate::{Reason, graph::Question};
 pub const LOSSES_MAX: usize = 5;
 /// A run is parked when this many of its messages in a row arrive damaged.
 pub const DAMAGED_MESSAGES_MAX: u32 = 3;
-/// Every step rewrites the list of attempts, so a run with this many is not resumed again.
+/// Every step rewrites its attempts and plan deltas, so a run with this many is not resumed again.
 pub const ATTEMPTS_MAX: usize = 1000;
 
 const PARKED: &str = "parked";
@@ -63,19 +63,7 @@ impl Run {
             }
             _ => return Err(Refusal::Superseded),
         }
-        let (snapshot, plan, started_at) = (self.code.snapshot, self.code.plan, self.updated_at);
-        let id = Digest::of(format!("{}/{dispatch}/{snapshot}/{plan}/{started_at}", self.key()));
-        let (bundles, usage) = (self.code.bundles.clone(), Default::default());
-        let attempt = Attempt {
-            id,
-            snapshot,
-            plan,
-            bundles,
-            runner: runner.clone(),
-            epoch,
-            started_at,
-            usage,
-        };
+        let attempt = self.next_attempt(runner, epoch);
         self.attempts.push(attempt.clone());
         self.state = State::Running { runner: runner.clone(), reports: 0, request: None };
         self.damaged_messages = 0;
@@ -152,7 +140,7 @@ impl Run {
         if resumption.dispatch != self.dispatch {
             return Err(Refusal::Superseded);
         }
-        if self.attempts.len() >= ATTEMPTS_MAX {
+        if self.attempts.len().max(self.deltas.len()) >= ATTEMPTS_MAX {
             return Err(Refusal::TooManyAttempts);
         }
         if let Some(answer) = &resumption.answer {
@@ -163,13 +151,14 @@ impl Run {
             self.journal.append(self.updated_at, &run_id, event);
             self.answers.push(answer.clone());
         }
-        self.code = resumption.code.clone();
+        let cause = format!("resumed by {}", resumption.actor);
+        self.change_code(&resumption.code, &cause);
         self.launch = resumption.launch.clone();
         self.losses.clear();
         self.damaged_messages = 0;
         self.seating.queued = resumption.entry.queued;
         self.seating.is_limited = resumption.entry.is_limited;
-        self.enqueue(format!("resumed by {}", resumption.actor));
+        self.enqueue(cause);
         Ok(true)
     }
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{Attempt, End, Status};
+use super::{Attempt, End, PlanDelta, Status, attempt::unrecorded, with_check};
 use crate::{Metered, Reason};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +60,12 @@ pub enum EventKind {
         child_run_id: RunId,
         bot: String,
     },
+    /// An attempt goes on with a child that an earlier one started.
+    SubbotAttached {
+        child_run_id: RunId,
+        bot: String,
+    },
+    PlanChanged(PlanDelta),
     Log(Log),
     /// Something that the run's owner should know, and that does not change its outcome.
     Notice(Reason),
@@ -84,6 +90,9 @@ pub struct EndedOperation {
     pub key: String,
     pub status: OperationStatus,
     pub started_at: Timestamp,
+    /// The run's active plan hash when the operation ended.
+    #[serde(default = "unrecorded")]
+    pub active_plan: Digest,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -131,6 +140,9 @@ pub enum Stream {
 pub struct Journal {
     /// The number of the newest event.
     pub last: u64,
+    /// Covers every event, in order: see [`Self::link`].
+    #[serde(default)]
+    pub digest: Option<Digest>,
     /// Kept as text, because most writers only carry them along.
     pub tail: Vec<Box<RawValue>>,
 }
@@ -139,7 +151,14 @@ impl Journal {
     pub(super) fn append(&mut self, at: Timestamp, run_id: &RunId, kind: EventKind) {
         self.last += 1;
         let event = Event { seq: self.last, at, run_id: run_id.clone(), kind };
-        self.tail.push(serde_json::value::to_raw_value(&event).expect("an event is plain data"));
+        let (text, digest) = with_check(serde_json::to_string(&event).expect("plain data"));
+        self.digest = Some(Self::link(self.digest, digest));
+        self.tail.push(RawValue::from_string(text).expect("an object with one more member"));
+    }
+
+    /// The digest of a journal that had `before`, after one more event.
+    pub fn link(before: Option<Digest>, event: Digest) -> Digest {
+        before.map_or(event, |before| Digest::of(before.hex() + &event.hex()))
     }
 
     /// The number of the tail's first event.

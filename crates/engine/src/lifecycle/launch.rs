@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use botferry_types::{Digest, PoolName, RunId, RunKey, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{
     BundleSources, Client, EventKind, Journal, Progress, Run, Seating, Sharing, State, Stored,
@@ -32,6 +33,9 @@ pub struct Launch {
     pub pool: PoolName,
     /// The interpreter's `Inputs`.
     pub inputs: Stored,
+    /// The workflow's caps, with those of `inputs` laid over them.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub budget: Map<String, Value>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// Counts time spent executing, not time spent queued or paused.
@@ -161,6 +165,7 @@ impl Admission<'_> {
             progress: inherited.map_or_else(Progress::default, |(run, _)| run.progress.inherit()),
             answers: inherited.map(|(run, _)| run.answers.clone()).unwrap_or_default(),
             attempts: Vec::new(),
+            deltas: Vec::new(),
             open: Vec::new(),
             meters: BTreeMap::new(),
             heir_of: predecessor.map(|(run, _)| run.session_owner().clone()),

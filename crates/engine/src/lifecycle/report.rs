@@ -110,6 +110,7 @@ impl Run {
             key,
             status,
             started_at,
+            active_plan: self.active_plan(),
             reason,
             output,
             output_blob,
@@ -120,7 +121,12 @@ impl Run {
 
     fn start_child(&mut self, at: Timestamp, run_id: &RunId, parent: &RunId, bot: &str) {
         if self.children.iter().any(|child| child.run_id == *run_id) {
-            return;
+            let (child_run_id, bot) = (run_id.clone(), bot.into());
+            return self.journal.append(
+                at,
+                parent,
+                EventKind::SubbotAttached { child_run_id, bot },
+            );
         }
         let started = EventKind::ChildStarted { child_run_id: run_id.clone(), bot: bot.into() };
         self.journal.append(at, parent, started);

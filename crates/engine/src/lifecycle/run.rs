@@ -3,13 +3,13 @@
 use schemars::JsonSchema;
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant, Timestamp};
+use botferry_types::{RunId, RunKey, RunnerId, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    BundleSources, Checkpoint, Code, Invocation, Journal, Launch, Lineage, Seating, Stored, Wait,
-    seats::is_default,
+    Attempt, Checkpoint, Code, Invocation, Journal, Launch, Lineage, PlanDelta, Seating, Stored,
+    Wait, seats::is_default,
 };
 use crate::{
     Metered, Reason, Tally,
@@ -39,6 +39,8 @@ pub struct Run {
     pub progress: Progress,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deltas: Vec<PlanDelta>,
     /// Given, and not yet part of the checkpoint.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub answers: Vec<Answer>,
@@ -153,22 +155,6 @@ pub struct Standstill {
     pub is_parked: bool,
 }
 
-/// One stretch of a run on one runner.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Attempt {
-    pub id: Digest,
-    pub snapshot: Digest,
-    pub plan: Digest,
-    #[serde(default)]
-    pub bundles: BundleSources,
-    pub runner: RunnerId,
-    pub epoch: u64,
-    pub started_at: Timestamp,
-    /// Absent if it has used no model.
-    #[serde(default, skip_serializing_if = "Tally::is_empty")]
-    pub usage: Tally,
-}
-
 /// All that another runner needs to continue.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -214,6 +200,13 @@ pub struct Child {
     /// With that of its own children.
     #[serde(default, skip_serializing_if = "Tally::is_empty")]
     pub usage: Tally,
+}
+
+/// A child as its own row holds it.
+#[derive(Serialize, Deserialize)]
+pub enum Projection {
+    #[serde(rename = "v1")]
+    V1(Child),
 }
 
 impl Run {

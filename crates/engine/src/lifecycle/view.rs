@@ -9,7 +9,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     Attempt, BundleSources, Child, Concurrency, End, EndedOperation, Lineage, OperationStatus,
-    Priority, Relation, Run, State, Status,
+    PlanDelta, Priority, Relation, Run, State, Status,
 };
 use crate::{Metered, Reason, Tally, graph::AnswerField};
 
@@ -56,6 +56,8 @@ pub struct RunDetail {
     #[serde(flatten)]
     pub summary: RunSummary,
     pub attempts: Vec<Attempt>,
+    /// Those of its root.
+    pub plan_deltas: Vec<PlanDelta>,
     pub operations: Vec<OperationView>,
     pub outputs: BTreeMap<String, Box<RawValue>>,
 }
@@ -87,6 +89,7 @@ pub struct OperationView {
     pub key: String,
     pub started_at: Timestamp,
     pub ended_at: Option<Timestamp>,
+    pub active_plan: Digest,
     pub reason: Option<Reason>,
     /// Only if it has used a model. A node's includes that of its steps.
     #[serde(flatten)]
@@ -95,8 +98,10 @@ pub struct OperationView {
 
 impl OperationView {
     pub fn ended(operation: EndedOperation, at: Timestamp) -> Self {
-        let EndedOperation { node, status, kind, key, started_at, reason, used, .. } = operation;
-        Self { node, status, kind, key, started_at, ended_at: Some(at), reason, used }
+        let EndedOperation {
+            node, status, kind, key, started_at, active_plan, reason, used, ..
+        } = operation;
+        Self { node, status, kind, key, started_at, ended_at: Some(at), active_plan, reason, used }
     }
 }
 
@@ -167,9 +172,9 @@ impl Run {
     /// A child has those of its root's attempts during which it lived.
     pub fn attempts_of(&self, child: Option<&Child>) -> &[Attempt] {
         let Some(child) = child else { return &self.attempts };
-        let begun_by = |at| self.attempts.partition_point(|attempt| attempt.started_at <= at);
-        let until = child.end.as_ref().map_or(self.attempts.len(), |end| begun_by(end.at));
-        &self.attempts[begun_by(child.started_at).saturating_sub(1).min(until)..until]
+        let begun_by = |seq| self.attempts.partition_point(|attempt| attempt.first_event <= seq);
+        let until = child.last_event.map_or(self.attempts.len(), begun_by);
+        &self.attempts[begun_by(child.first_event).saturating_sub(1).min(until)..until]
     }
 
     pub fn open_operations(&self, run_id: &RunId) -> impl Iterator<Item = OperationView> {
@@ -185,6 +190,7 @@ impl Run {
             key: operation.key.clone(),
             started_at: *started_at,
             ended_at: None,
+            active_plan: self.active_plan(),
             reason: None,
             used: self.meters.get(&operation.key).cloned(),
         })

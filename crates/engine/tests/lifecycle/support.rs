@@ -21,6 +21,7 @@ pub fn admission<'a>() -> Admission<'a> {
             named: true,
             pool: Default::default(),
             inputs: Spill::default().store(&Inputs::default()),
+            budget: Default::default(),
             labels: Default::default(),
             timeout: None,
             without: vec![],

@@ -2,9 +2,58 @@
 
 use std::fmt::Write;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use super::{Cap, Edge, Guard, Node, NodeId, NodeKind, Part, Plan, Repeat, Template, Workflow};
 
+/// A workflow's graph, for a client that lays it out itself.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Drawing {
+    pub entry: String,
+    pub nodes: Vec<DrawnNode>,
+    pub edges: Vec<DrawnEdge>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DrawnNode {
+    pub name: String,
+    pub kind: String,
+    /// The path of a subbot's workflow in the collection.
+    pub child: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DrawnEdge {
+    pub from: String,
+    pub to: String,
+    /// Its condition and its loop, if it has any.
+    pub label: String,
+    /// Whether it leads back into a loop.
+    pub repeats: bool,
+}
+
 impl Plan {
+    /// Of one of this plan's workflows.
+    pub fn drawing(&self, workflow: &Workflow) -> Drawing {
+        let nodes = drawn_nodes(workflow).map(|(_, node)| DrawnNode {
+            name: node.name.clone(),
+            kind: node.kind.keyword().into(),
+            child: match &node.kind {
+                NodeKind::Subbot(subbot) => subbot.workflow.map(|id| self[id].path.clone()),
+                _ => None,
+            },
+        });
+        let edges = workflow.edges.iter().map(|edge| DrawnEdge {
+            from: workflow[edge.from].name.clone(),
+            to: workflow[edge.to].name.clone(),
+            label: edge_label(workflow, edge),
+            repeats: edge.repeat.is_some(),
+        });
+        let entry = workflow[workflow.entry].name.clone();
+        Drawing { entry, nodes: nodes.collect(), edges: edges.collect() }
+    }
+
     /// The entry's graph as a Mermaid flowchart.
     pub fn to_mermaid(&self) -> String {
         let workflow = self.entry_workflow();

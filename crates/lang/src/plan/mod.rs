@@ -19,7 +19,16 @@ use std::collections::BTreeMap;
 use botferry_types::Digest;
 use serde::{Deserialize, Serialize};
 
-pub use self::{backend::*, expr::*, graph::*, node::*, secrets::*, template::*, values::*};
+pub use self::{
+    backend::*,
+    draw::{Drawing, DrawnEdge, DrawnNode},
+    expr::*,
+    graph::*,
+    node::*,
+    secrets::*,
+    template::*,
+    values::*,
+};
 
 /// The version of the plan's encoding.
 pub const PLAN_FORMAT: u32 = 1;

@@ -5,6 +5,7 @@
 
 mod access;
 mod brief;
+mod conversations;
 mod news;
 mod providers;
 mod questions;
@@ -23,6 +24,7 @@ use serde_json::{Map, Value};
 pub(super) use self::news::Calls;
 use self::{brief::Task, questions::Asked, recovery::Recovery, routes::Candidate};
 pub use self::{
+    conversations::{conversation_blobs, holds_conversations},
     providers::{KNOWN_PROVIDERS, needed_providers, provider_variables, split_model},
     rehearsal::Rehearsal,
     routes::cost_cap_warning,
