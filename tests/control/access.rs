@@ -147,7 +147,7 @@ async fn a_limited_token_knows_only_its_bots_runs() {
 
     let mine = limited.run(&json!({"bot": "mine/main.bot"})).await.unwrap();
     let theirs = site.json(1, "run theirs --idempotency-key taken").await;
-    let second = limited.run(&json!({"bot": "second"})).await.unwrap();
+    let second = limited.run(&json!({"bot": "second", "pause_timeout": "1h"})).await.unwrap();
     limited.show(id(&site.child_of(&mine).await)).await.unwrap();
     let namesake = site.child_of(&theirs).await;
     assert_eq!(namesake["bot"], "mine");
@@ -239,5 +239,12 @@ async fn a_tenants_admin_holds_only_its_own_code() {
     assert_eq!(until("the run to show its hold", is_held).await.unwrap()["status"], "queued");
     done(red.post("/api/rollout/release", &json!({"bot": "job"})).await);
     assert_eq!(red.wait(&held).await.unwrap()["status"], "completed");
+
+    site.json(0, "--tenant red hold --bot job").await;
+    for verb in ["hold", "release"] {
+        let reply = red.post(&format!("/api/rollout/{verb}"), &json!({"bot": "job"})).await;
+        assert_mentions(assert_refused(reply, 403, "forbidden"), &["platform"]);
+    }
+    site.json(0, "--tenant red release --bot job").await;
     assert_eq!(site.json(0, "hold").await["holds"].as_array().unwrap().len(), 2);
 }

@@ -5,7 +5,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use botferry_harness::{Api, Cluster, PATIENCE, Proxy, Server, until};
-use botferry_tests::{Site, assert_mentions, column, id, one_tool, write_file};
+use botferry_tests::{Letter, Queues, Site, assert_mentions, column, id, one_tool, write_file};
 use serde_json::{Value, json};
 use tokio::{
     net::TcpListener,
@@ -13,7 +13,7 @@ use tokio::{
     task::JoinSet,
 };
 
-use crate::webhooks::standard_signature;
+use crate::{callers::admin_of_new, webhooks::standard_signature};
 
 pub const ASKS: &str = "dsl: 2\nhuman ask:\n  instructions: \"Well?\"\n\
     workflow w:\n  entry: ask\n  ask -> done\n";
@@ -227,6 +227,48 @@ async fn a_slow_receiver_holds_up_no_other() {
     // Their senders still wait, so the quick one did not have to wait for them to give up.
     assert!(held.iter().all(|call| !call.answer.as_ref().unwrap().is_closed()));
     assert!(slow.calls.is_empty());
+}
+
+#[tokio::test]
+async fn a_tenant_with_many_slow_receivers_keeps_to_its_share() {
+    let site = site().await;
+    let (red, mut quick) = (admin_of_new(&site, "red").await, Receiver::start().await);
+    let mut slow = futures::future::join_all((0..9).map(|_| Receiver::start())).await;
+    let mut last = slow.pop().unwrap();
+    let urls = slow.iter().flat_map(|receiver| [&receiver.url; 16]);
+    futures::future::join_all(urls.map(|url| cancelled_run(&red, "job", url))).await;
+    let mut held = Vec::new();
+    for receiver in &mut slow {
+        for _ in 0..16 {
+            held.push(receiver.call().await);
+        }
+    }
+    callback(&red, &cancelled_run(&red, "job", &last.url).await, "pending").await;
+    let other = cancelled_run(site.api(), "job", &quick.url).await;
+    quick.answer(200).await;
+    callback(site.api(), &other, "delivered").await;
+    let has_freed_a_turn = |call: &Call| call.answer.as_ref().unwrap().is_closed();
+    assert!(last.calls.is_empty() || held.iter().any(has_freed_a_turn));
+    drop(held);
+    last.answer(200).await;
+}
+
+#[tokio::test]
+async fn a_parked_run_is_told_as_parked() {
+    let (site, mut receiver) = (site().await, Receiver::start().await);
+    let queues = Queues::of(site.settings()).await;
+    let run_id = site.api().launch(&json!({"bot": "job", "callback": receiver.url})).await.unwrap();
+    // Three damaged messages in a row park it. A runner of another pool gets none that is sound.
+    let other = site.settings().runner().unwrap().env("BOTFERRY_POOL", "other").start();
+    let _other = other.await.unwrap();
+    for dispatch in 1..=3 {
+        let id = Some(format!("default/{run_id}/{dispatch}"));
+        while queues.take(Queues::RUNS).await.id != id {}
+        let letter = Letter { id, body: b"garbage".into(), reason: None };
+        queues.send_to("botferry.runs.other.v1", &letter).await;
+    }
+    let told = receiver.answer(200).await.json();
+    assert_eq!((&told["type"], &told["data"]["status"]), (&json!("run.parked"), &json!("paused")));
 }
 
 #[tokio::test]

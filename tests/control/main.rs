@@ -6,6 +6,7 @@ mod bots;
 mod callbacks;
 mod callers;
 mod gc;
+mod late_schedules;
 mod launches;
 mod oidc;
 mod openapi;

@@ -2,7 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
+use aws_lc_rs::{
+    encoding::AsDer as _,
+    rsa,
+    signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair},
+};
 use axum::{
     Json, Router,
     http::{HeaderMap, StatusCode},
@@ -17,23 +21,33 @@ use crate::callers::{add_tenant, assert_refused, done};
 
 struct Signer {
     id: &'static str,
+    algorithm: Algorithm,
     key: EncodingKey,
 }
 
 impl Signer {
     fn new(id: &'static str) -> Self {
         let pair = EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
-        Self { id, key: EncodingKey::from_ec_der(pair.to_pkcs8v1().unwrap().as_ref()) }
+        let key = EncodingKey::from_ec_der(pair.to_pkcs8v1().unwrap().as_ref());
+        Self { id, algorithm: Algorithm::ES256, key }
+    }
+
+    /// As Google and Kubernetes sign.
+    fn rsa(id: &'static str) -> Self {
+        const PKCS8_HEADER_BYTES: usize = 26;
+        let pkcs8 = rsa::KeyPair::generate(rsa::KeySize::Rsa2048).unwrap().as_der().unwrap();
+        let key = EncodingKey::from_rsa_der(&pkcs8.as_ref()[PKCS8_HEADER_BYTES..]);
+        Self { id, algorithm: Algorithm::RS256, key }
     }
 
     fn key_set(&self) -> Value {
-        let mut key = json!(Jwk::from_encoding_key(&self.key, Algorithm::ES256).unwrap());
-        key["kid"] = self.id.into();
+        let mut key = json!(Jwk::from_encoding_key(&self.key, self.algorithm).unwrap());
+        (key["kid"], key["use"]) = (self.id.into(), "sig".into());
         json!({"keys": [{"kty": "unheard-of"}, key]})
     }
 
     fn sign(&self, claims: &Value) -> String {
-        let header = Header { kid: Some(self.id.into()), ..Header::new(Algorithm::ES256) };
+        let header = Header { kid: Some(self.id.into()), ..Header::new(self.algorithm) };
         jsonwebtoken::encode(&header, claims, &self.key).unwrap()
     }
 }
@@ -91,7 +105,7 @@ async fn site_trusting(cluster: Cluster, issuer: Value) -> Site {
 
 #[tokio::test]
 async fn a_sound_token_gets_what_its_rule_gives_and_no_other_gets_in() {
-    let signer = Signer::new("one");
+    let signer = Signer::rsa("one");
     let (issuer, _) = start_issuer(signer.key_set()).await;
     let site = site_trusting(Cluster::shared().await.unwrap(), json!({"issuer": issuer})).await;
     site.write("job/main.bot", one_tool("true"));
@@ -131,7 +145,8 @@ async fn a_sound_token_gets_what_its_rule_gives_and_no_other_gets_in() {
     // The header is {"alg":"none"}.
     let unsigned = format!("eyJhbGciOiJub25lIn0.{}.", symmetric.split('.').nth(1).unwrap());
     for (token, cause) in [
-        (Signer::new("one").sign(&sound), "signature"),
+        (Signer::rsa("one").sign(&sound), "signature"),
+        (Signer::new("one").sign(&sound), "no such key"),
         (symmetric, "not accepted"),
         (unsigned, "not valid"),
     ] {

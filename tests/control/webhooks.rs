@@ -109,6 +109,13 @@ async fn a_github_delivery_launches_once_whatever_id_and_event_it_is_sent_again_
     site.json(0, "webhooks update hook job --var title=other").await;
     assert_eq!(outcome(&from_github(&site, "pull_request", "h", form).await), "duplicate");
     assert_eq!(site.run_count().await, 2);
+
+    let cleared = site.json(0, "webhooks update hook --clear event,when").await;
+    assert_eq!(cleared["map"]["number"], "/number");
+    assert_eq!(outcome(&from_github(&site, "issues", "i", issue).await), "launched");
+    let closed = r#"{"action": "closed", "number": 7}"#;
+    assert_eq!(outcome(&from_github(&site, "pull_request", "j", closed).await), "launched");
+    assert_eq!(site.json(0, "webhooks update hook --clear map").await["map"], json!({}));
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use axum::http::Method;
 use botferry_publisher::{ApiError, WebhookFormat, WebhookRequest};
 use botferry_types::Name;
 use bytes::Bytes;
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value, json};
 
 use crate::{
@@ -39,6 +39,9 @@ pub enum Webhooks {
     /// Replace the settings that are given. BOT and its options replace the whole launch
     Update {
         name: Name,
+        /// Drop the present values of these settings
+        #[arg(long, value_name = "SETTING", value_delimiter = ',')]
+        clear: Vec<Setting>,
         #[command(flatten)]
         rules: Box<Rules>,
     },
@@ -69,6 +72,13 @@ pub enum Callbacks {
     Secret,
     /// Replace that secret, and print the new one
     Rotate(Rotation),
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Setting {
+    Event,
+    When,
+    Map,
 }
 
 #[derive(Args)]
@@ -116,9 +126,9 @@ impl Rules {
         }
         let (launch, frozen) = self.launch.request()?;
         let request = WebhookRequest {
-            events: (!self.events.is_empty()).then_some(self.events),
-            when: (!when.is_empty()).then_some(when),
-            map: (!self.map.is_empty()).then(|| self.map.into_iter().collect()),
+            events: (!self.events.is_empty()).then_some(self.events).or(rest.events),
+            when: (!when.is_empty()).then_some(when).or(rest.when),
+            map: (!self.map.is_empty()).then(|| self.map.into_iter().collect()).or(rest.map),
             launch,
             ..rest
         };
@@ -159,9 +169,15 @@ pub async fn webhooks(
                 output.note("On this machine, deliveries arrive only while `botferry dev` runs.");
             }
         }
-        Webhooks::Update { name, rules } => {
+        Webhooks::Update { name, clear, rules } => {
+            let cleared = WebhookRequest {
+                events: clear.contains(&Setting::Event).then(Vec::new),
+                when: clear.contains(&Setting::When).then(BTreeMap::new),
+                map: clear.contains(&Setting::Map).then(BTreeMap::new),
+                ..Default::default()
+            };
             let path = ["webhooks", name.as_str()];
-            print(rules.save(client, Method::PATCH, &path, Default::default()).await?);
+            print(rules.save(client, Method::PATCH, &path, cleared).await?);
         }
         Webhooks::Show { name } => {
             print(client.get(&client.url(&["webhooks", name.as_str()], &[])).await?);

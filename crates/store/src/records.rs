@@ -64,6 +64,10 @@ impl RecordWrite {
 #[async_trait]
 pub trait RecordStore: Send + Sync {
     /// Applies all of the writes, or none if the condition of one does not hold.
+    ///
+    /// A writer that dies in a commit of several can leave their records locked for a minute. A
+    /// lone write to one of those then holds up its whole batch, so a record that is replaced
+    /// alone should not be replaced among others.
     async fn commit(&self, writes: Vec<RecordWrite>) -> Result<Written, StoreError>;
 
     async fn record(&self, key: &RecordKey) -> Result<Option<RecordRow>, StoreError>;

@@ -26,6 +26,7 @@ const LIMITED_FIELDS: &[&str] = &[
     "labels",
     "pool",
     "timeout",
+    "pause_timeout",
     "without",
     "rebuildable",
     "retry",

@@ -1,5 +1,5 @@
-//! Sends the callbacks that are due. Each receiver has a lane of its own, so a slow one holds up
-//! no other.
+//! Sends the callbacks that are due. Each receiver has a lane of its own and each tenant a share,
+//! so that neither a slow receiver nor a tenant with many of them holds up others.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,6 +19,9 @@ const NEW_PER_PASS_MAX: usize = 1000;
 const LANE_REQUESTS_MAX: usize = 16;
 /// Those that wait in a lane are still due, and are read at each pass. More are put off.
 const LANE_CALLBACKS_MAX: usize = 256;
+/// A tenant's share, over all its receivers.
+const TENANT_REQUESTS_MAX: usize = 8 * LANE_REQUESTS_MAX;
+const TENANT_CALLBACKS_MAX: usize = 8 * LANE_CALLBACKS_MAX;
 const PUT_OFF_TIME: Duration = Duration::from_secs(10);
 /// Each is an open connection.
 const REQUESTS_MAX: usize = 512;
@@ -31,9 +34,16 @@ struct Lane {
     names: HashSet<String>,
 }
 
+impl Lane {
+    fn new(requests_max: usize) -> Self {
+        Self { turns: Semaphore::new(requests_max).into(), names: HashSet::new() }
+    }
+}
+
 pub struct Courier {
     publisher: Arc<Publisher>,
     lanes: HashMap<Receiver, Lane>,
+    shares: HashMap<Tenant, Lane>,
     connections: Arc<Semaphore>,
     attempts: JoinSet<(Receiver, String)>,
 }
@@ -41,12 +51,14 @@ pub struct Courier {
 impl Courier {
     pub fn new(publisher: Arc<Publisher>) -> Self {
         let connections = Semaphore::new(REQUESTS_MAX).into();
-        Self { publisher, lanes: HashMap::new(), connections, attempts: JoinSet::new() }
+        let (lanes, shares) = Default::default();
+        Self { publisher, lanes, shares, connections, attempts: JoinSet::new() }
     }
 
     pub async fn send_due(&mut self) -> Result<(), LedgerError> {
         while let Some(ended) = self.attempts.try_join_next() {
             let (receiver, name) = ended.expect("no attempt panics");
+            self.shares.entry(receiver.0.clone()).and_modify(|all| _ = all.names.remove(&name));
             self.lanes.entry(receiver).and_modify(|lane| _ = lane.names.remove(&name));
         }
         self.lanes.retain(|_, lane| !lane.names.is_empty());
@@ -56,12 +68,15 @@ impl Courier {
         let mut put_off = Vec::new();
         for mut kept in self.publisher.ledger.due::<Callback>(now, limit).await? {
             let receiver = (kept.tenant.clone(), kept.value.receiver());
-            let lane = self.lanes.entry(receiver.clone()).or_insert_with(|| Lane {
-                turns: Semaphore::new(LANE_REQUESTS_MAX).into(),
-                names: HashSet::new(),
-            });
-            if lane.names.len() < LANE_CALLBACKS_MAX && lane.names.insert(kept.name.clone()) {
-                let turns = [lane.turns.clone(), self.connections.clone()];
+            let lane = self.lanes.entry(receiver.clone());
+            let lane = lane.or_insert_with(|| Lane::new(LANE_REQUESTS_MAX));
+            let share = self.shares.entry(kept.tenant.clone());
+            let share = share.or_insert_with(|| Lane::new(TENANT_REQUESTS_MAX));
+            let fits =
+                lane.names.len() < LANE_CALLBACKS_MAX && share.names.len() < TENANT_CALLBACKS_MAX;
+            if fits && lane.names.insert(kept.name.clone()) {
+                share.names.insert(kept.name.clone());
+                let turns = [lane.turns.clone(), share.turns.clone(), self.connections.clone()];
                 let attempt = attempt_in_turn(self.publisher.clone(), kept, turns);
                 self.attempts.spawn(async move { (receiver, attempt.await) });
             } else if !lane.names.contains(&kept.name) {
@@ -77,10 +92,10 @@ impl Courier {
 async fn attempt_in_turn(
     publisher: Arc<Publisher>,
     mut kept: Kept<Callback>,
-    [lane, connections]: [Arc<Semaphore>; 2],
+    [lane, share, connections]: [Arc<Semaphore>; 3],
 ) -> String {
-    let _turns = (lane.acquire().await, connections.acquire().await);
-    if let Err(error) = publisher.attempt(&mut kept, None).await {
+    let _turns = (lane.acquire().await, share.acquire().await, connections.acquire().await);
+    if let Err(error) = publisher.attempt(&mut kept).await {
         let error = error_chain(&error);
         tracing::warn!(tenant = %kept.tenant, callback = kept.name, error, "a callback has to wait");
     }

@@ -120,9 +120,9 @@ async fn resend(
     let now = publisher.ledger.runs.clock().await.map_err(LedgerError::from)?;
     if !kept.value.is_claimed(now) {
         kept.value.attempts = 0;
-        let audit =
-            caller.audit("callback.resent", &kept.name, json!({"run_id": kept.value.run_id}));
-        publisher.attempt(&mut kept, Some(audit)).await?;
+        let meta = json!({"run_id": kept.value.run_id});
+        let _ = publisher.audit_intent(&caller, "callback.resent", &kept.name, meta).await?;
+        publisher.attempt(&mut kept).await?;
     }
     Ok(Json(kept.into()))
 }

@@ -9,7 +9,7 @@ use axum::http::{
 use botferry_egress::{EgressError, Redirects};
 use botferry_engine::{Reason, lifecycle::Run};
 use botferry_ledger::{Kept, Kind as _, LedgerError};
-use botferry_store::{RecordRange, RecordWrite, Written};
+use botferry_store::{RecordRange, Written};
 use botferry_types::{Coded as _, RunKey, Timestamp};
 
 use super::delivery::{Callback, Failure, name};
@@ -70,7 +70,7 @@ impl Publisher {
         for mut kept in self.callbacks_of(&run, run.standstills.len()).await?.into_iter().rev() {
             let now = self.ledger.runs.clock().await.map_err(LedgerError::from)?;
             if kept.value.due.is_some() && !kept.value.is_claimed(now) {
-                self.attempt(&mut kept, None).await?;
+                self.attempt(&mut kept).await?;
                 let reason = kept.value.reason.as_ref();
                 problems.extend(reason.map(|why| format!("{}: {}", kept.name, why.message)));
             }
@@ -78,17 +78,12 @@ impl Publisher {
         Ok(problems)
     }
 
-    /// Sends it unless somebody has changed it since it was read. `audit` commits with the claim.
-    pub(super) async fn attempt(
-        &self,
-        kept: &mut Kept<Callback>,
-        audit: Option<RecordWrite>,
-    ) -> Result<(), LedgerError> {
+    /// Sends it unless somebody has changed it since it was read.
+    pub(super) async fn attempt(&self, kept: &mut Kept<Callback>) -> Result<(), LedgerError> {
         // Counted from before the claim, so that a slow store cannot push the request past it.
         let deadline = tokio::time::Instant::now() + CLAIM_TIME - ATTEMPT_TIME_MAX;
         kept.value.begin_attempt(self.ledger.runs.clock().await?, CLAIM_TIME);
-        let claim = std::iter::once(kept.replace(&kept.value)).chain(audit).collect();
-        if self.ledger.commit(claim).await? == Written::Refused {
+        if self.ledger.commit(vec![kept.replace(&kept.value)]).await? == Written::Refused {
             return Ok(());
         }
         kept.revision += 1;

@@ -116,7 +116,16 @@ impl<S: Send + Sync, T: DeserializeOwned + Default> FromRequest<S> for JsonBody<
     }
 }
 
-pub async fn read_body(mut body: Body, bytes_max: usize) -> Result<Bytes, ApiError> {
+pub async fn read_body(body: Body, bytes_max: usize) -> Result<Bytes, ApiError> {
+    read_metered_body(body, bytes_max, |_| Ok(())).await
+}
+
+/// `allow` is asked each time that what is kept would grow, with its new size.
+pub async fn read_metered_body(
+    mut body: Body,
+    bytes_max: usize,
+    mut allow: impl FnMut(usize) -> Result<(), ApiError>,
+) -> Result<Bytes, ApiError> {
     let (mut kept, mut bytes) = (Vec::new(), 0);
     while bytes <= DISCARDED_BYTES_MAX
         && let Some(frame) = body.frame().await
@@ -126,6 +135,7 @@ pub async fn read_body(mut body: Body, bytes_max: usize) -> Result<Bytes, ApiErr
         let data = frame.into_data().unwrap_or_default();
         bytes += data.len();
         if bytes <= bytes_max {
+            allow(bytes)?;
             kept.extend_from_slice(&data);
         }
     }

@@ -78,10 +78,11 @@ async fn hold(
         tenant: caller.tenant.clone(),
         reason: request.reason,
         actor: caller.actor.clone(),
+        by_platform: caller.role == Platform,
         at: Timestamp::now(),
     };
     let row = caller.audit("hold.set", &hold.scope, json!({"reason": hold.reason}));
-    let set = if caller.role == Platform { Fleet::hold } else { Fleet::hold_for_tenant };
+    let set = if hold.by_platform { Fleet::hold } else { Fleet::hold_for_tenant };
     let revision = publisher.change_fleet(row, |census| set(&census.fleet, hold.clone())).await?;
     publisher
         .await_acknowledgments(revision, |member| member.identity.role != Role::Publisher)
@@ -96,6 +97,7 @@ async fn release(
 ) -> Result<Json<Holds>, ApiError> {
     let scope = scope_for(&caller, &request)?;
     let row = caller.audit("hold.released", &scope, json!({}));
-    publisher.change_fleet(row, |census| census.fleet.release(&caller.tenant, &scope)).await?;
+    let end = if caller.role == Platform { Fleet::release } else { Fleet::release_for_tenant };
+    publisher.change_fleet(row, |census| end(&census.fleet, &caller.tenant, &scope)).await?;
     holds(publisher, caller).await
 }

@@ -1,15 +1,21 @@
 //! Turns times that have come into occurrences, and occurrences into runs.
 //!
 //! Every write is a compare-and-set, and every time is the store's, so all replicas may do this at once.
+//!
+//! A publisher that dies in a transaction leaves its records locked for a minute. So no pass waits
+//! long for one schedule, and no transaction changes an occurrence: its claim would stall the batch.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use botferry_engine::lifecycle::Trigger;
 use botferry_ledger::{Kept, Kind as _, LedgerError};
 use botferry_store::Written;
 use botferry_types::{RunId, Tenant, Timestamp, error_chain};
 use futures::{StreamExt as _, stream};
-use tokio::task::JoinSet;
+use tokio::{
+    task::{AbortHandle, JoinSet},
+    time::timeout,
+};
 
 use super::{
     occurrence::{Occurrence, OccurrenceRun, OccurrenceStatus},
@@ -19,6 +25,8 @@ use crate::{ApiError, Caller, Publisher, access::Role};
 
 const TICKS_PER_PASS_MAX: usize = 1000;
 const TICKS_AT_ONCE: usize = 32;
+/// A pass goes on without a tick that takes longer.
+const TICK_WAIT_MAX: Duration = Duration::from_millis(250);
 const FIRINGS_AT_ONCE: usize = 256;
 /// How long other publishers leave an occurrence to the one that fires it. This only saves work:
 /// the idempotency keys keep it from firing twice.
@@ -26,27 +34,35 @@ pub const CLAIM_TIME: Duration = Duration::from_secs(10);
 
 pub struct Timekeeper {
     publisher: Arc<Publisher>,
+    /// Those under way, by schedule. Each ends within the store's time limit.
+    ticks: HashMap<(Tenant, String), AbortHandle>,
     /// Tasks of their own, so that a slow launch or a long backfill delays no other schedule.
     firings: JoinSet<()>,
 }
 
 impl Timekeeper {
     pub fn new(publisher: Arc<Publisher>) -> Self {
-        Self { publisher, firings: JoinSet::new() }
+        Self { publisher, ticks: HashMap::new(), firings: JoinSet::new() }
     }
 
     pub async fn fire_due(&mut self) -> Result<(), LedgerError> {
         let ledger = &self.publisher.ledger;
         let now = ledger.runs.clock().await?;
-        let schedules = ledger.due::<Schedule>(now, TICKS_PER_PASS_MAX).await?;
+        self.ticks.retain(|_, tick| !tick.is_finished());
+        let limit = self.ticks.len() + TICKS_PER_PASS_MAX;
+        let mut schedules = ledger.due::<Schedule>(now, limit).await?;
+        let key = |kept: &Kept<Schedule>| (kept.tenant.clone(), kept.name.clone());
+        schedules.retain(|kept| !self.ticks.contains_key(&key(kept)));
         let ticks = stream::iter(schedules).for_each_concurrent(TICKS_AT_ONCE, |schedule| {
-            let publisher = &self.publisher;
-            async move {
+            let (publisher, key) = (self.publisher.clone(), key(&schedule));
+            let tick = tokio::spawn(async move {
                 if let Err(error) = publisher.tick(&schedule, now).await {
                     let Kept { tenant, name, .. } = schedule;
                     tracing::warn!(%tenant, schedule = name, %error, "a schedule has to wait");
                 }
-            }
+            });
+            self.ticks.insert(key, tick.abort_handle());
+            async { drop(timeout(TICK_WAIT_MAX, tick).await) }
         });
         ticks.await;
 
@@ -115,18 +131,30 @@ impl Publisher {
         let now = self.ledger.runs.clock().await?;
         occurrence.end_try(now);
 
-        let mut follower = match occurrence.follower.as_ref().filter(|_| !occurrence.is_pending()) {
-            Some(name) => self.ledger.record::<Occurrence>(tenant, name).await?,
+        // The follower first: after a crash between the two, this occurrence is claimed again.
+        let follower = match occurrence.follower.as_ref().filter(|_| !occurrence.is_pending()) {
+            Some(name) => self.make_due(tenant, name, now).await?,
             None => None,
         };
-        let mut writes = vec![claimed.replace(&claimed.value)];
-        if let Some(follower) = &mut follower {
-            follower.value.due = Some(now);
-            writes.push(follower.replace(&follower.value));
-            follower.revision += 1;
-        }
-        let written = self.ledger.commit(writes).await?;
-        Ok(follower.filter(|_| written == Written::Applied))
+        // If it is refused, the claim has run out, and another publisher has the last word.
+        let _ = self.ledger.commit(vec![claimed.replace(&claimed.value)]).await?;
+        Ok(follower)
+    }
+
+    /// Gives the follower, unless another publisher has made it due before.
+    async fn make_due(
+        &self,
+        tenant: &Tenant,
+        name: &str,
+        now: Timestamp,
+    ) -> Result<Option<Kept<Occurrence>>, LedgerError> {
+        let follower = self.ledger.record::<Occurrence>(tenant, name).await?;
+        let waiting = follower.filter(|kept| kept.value.is_pending() && kept.value.due.is_none());
+        let Some(mut follower) = waiting else { return Ok(None) };
+        follower.value.due = Some(now);
+        let written = self.ledger.commit(vec![follower.replace(&follower.value)]).await?;
+        follower.revision += 1;
+        Ok((written == Written::Applied).then_some(follower))
     }
 
     async fn launch_part(
@@ -147,7 +175,10 @@ impl Publisher {
         let mut caller = Caller::new(tenant.clone(), format!("schedule:{name}"), Role::Launch);
         caller.trigger =
             Trigger::Schedule { schedule_id: name.clone(), occurrence: occurrence.id.clone() };
-        let request = schedule.launch_at(name, occurrence.scheduled_for, occurrence.cause)?;
-        Ok(self.launch_stored(&caller, request, key).await?.run_id)
+        let mut request = schedule.launch_at(name, occurrence.scheduled_for, occurrence.cause)?;
+        let lag = occurrence.lag(schedule)?;
+        lag.spare_newer_runs(&mut request);
+        let launched = self.launch_stored(&caller, request, key).await;
+        Ok(launched.map_err(|refusal| lag.judge(refusal))?.run_id)
     }
 }

@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use botferry_engine::Reason;
+use botferry_engine::{Reason, lifecycle::Overlap};
 use botferry_ledger::{Expiry, Kind};
 use botferry_types::{RunId, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{schedule::Schedule, timetable::Verdict};
-use crate::{ApiError, launch::new_run_id};
+use crate::{ApiError, launch::new_run_id, request::LaunchRequest};
 
 const RETRY_DELAY_MAX: Duration = Duration::from_secs(60);
 /// With the delay above, about a day.
 const TRIES_MAX: u32 = 1440;
+/// Else a full queue would gather a day of a schedule's times, each of them tried every minute.
+const LAG_TIMES_MAX: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -157,6 +159,16 @@ impl Occurrence {
         self.foremost().status == OccurrenceStatus::Pending
     }
 
+    /// Only a regular time that has had to wait can fall behind.
+    pub fn lag(&self, schedule: &Schedule) -> Result<Lag, ApiError> {
+        if self.cause != Cause::Schedule || self.tries == 0 {
+            return Ok(Lag(0));
+        }
+        let timetable = schedule.timetable()?;
+        let later = timetable.after(self.scheduled_for).take(LAG_TIMES_MAX);
+        Ok(Lag(later.take_while(|time| Some(*time) < schedule.next).count()))
+    }
+
     /// After a try at all its runs: it is decided, or due again.
     pub fn end_try(&mut self, now: Timestamp) {
         let delay = Duration::from_secs(2u64.saturating_pow(self.tries)).min(RETRY_DELAY_MAX);
@@ -167,6 +179,27 @@ impl Occurrence {
             }
         }
         self.due = self.is_pending().then(|| now.plus(delay));
+    }
+}
+
+/// How many later times of its schedule have come while an occurrence waited.
+#[derive(Clone, Copy)]
+pub struct Lag(usize);
+
+impl Lag {
+    pub fn spare_newer_runs(self, launch: &mut LaunchRequest) {
+        let replacing = launch.concurrency.as_mut().filter(|key| key.policy == Overlap::Replace);
+        if let Some(key) = replacing.filter(|_| self.0 > 0) {
+            key.policy = Overlap::Skip;
+        }
+    }
+
+    /// Makes a full queue final once the occurrence is too far behind.
+    pub fn judge(self, refusal: ApiError) -> ApiError {
+        if refusal.error_code != "queue_full" || self.0 < LAG_TIMES_MAX {
+            return refusal;
+        }
+        ApiError::new("overtaken", format!("{refusal}, and {LAG_TIMES_MAX} later times have come"))
     }
 }
 

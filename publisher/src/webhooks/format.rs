@@ -90,7 +90,8 @@ impl WebhookFormat {
     }
 
     pub(super) fn read(self, headers: &HeaderMap, body: &[u8]) -> Result<Delivery, ApiError> {
-        let is_form = header(headers, "content-type").contains("x-www-form-urlencoded");
+        // Not by the content type, which is not signed: any text in JSON could pass for the field.
+        let is_form = body.starts_with(b"payload=");
         let field = (self == Self::Github && is_form)
             .then(|| url::form_urlencoded::parse(body).find(|(name, _)| name == "payload"));
         let json = field.flatten().map(|(_, json)| json);
@@ -136,6 +137,14 @@ mod tests {
         for length in 0..signature.len() {
             assert!(!holds(&signature[..length], "Hello, World!"), "{length}");
         }
+    }
+
+    #[test]
+    fn the_content_type_cannot_change_what_a_signed_body_says() {
+        let headers = headers(&[("content-type", "application/x-www-form-urlencoded")]);
+        let read = |body: &str| WebhookFormat::Github.read(&headers, body.as_bytes()).unwrap();
+        assert_eq!(read(r#"{"title": "&payload=7&"}"#).payload["title"], "&payload=7&");
+        assert_eq!(read("payload=7").payload, 7);
     }
 
     #[test]

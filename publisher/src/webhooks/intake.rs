@@ -2,12 +2,7 @@
 
 use std::time::Duration;
 
-use axum::{
-    Json,
-    body::{Body, HttpBody as _},
-    extract::State,
-    http::request::Parts,
-};
+use axum::{Json, body::Body, extract::State, http::request::Parts};
 use botferry_engine::lifecycle::Trigger;
 use botferry_ledger::{Expiry, Kind, LedgerError};
 use botferry_store::Written;
@@ -15,7 +10,7 @@ use botferry_types::{Name, RunId, Tenant, Timestamp, error_chain};
 use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{
     SECRETS,
@@ -27,16 +22,17 @@ use crate::{
     access::Role,
     http::{
         Shared,
-        extract::{Segments, read_body},
+        extract::{Segments, read_metered_body},
         openapi::Described,
     },
 };
 
 /// GitHub sends nothing larger.
 const PAYLOAD_BYTES_MAX: usize = 25 << 20;
-/// Anyone can send a body, so only a few that may be larger than this are held at once.
-const SMALL_PAYLOAD_BYTES_MAX: u64 = 256 << 10;
-static LARGE_PAYLOADS: Semaphore = Semaphore::const_new(8);
+/// Anyone can send a body, so what goes past this much draws on an allowance that all share. Only
+/// bytes that have arrived count, so a sender that stalls takes nothing from others.
+const SMALL_PAYLOAD_BYTES_MAX: usize = 256 << 10;
+static LARGE_PAYLOAD_BYTES: Semaphore = Semaphore::const_new(8 * PAYLOAD_BYTES_MAX);
 /// Senders have given up by then.
 const READ_TIME_MAX: Duration = Duration::from_secs(30);
 
@@ -82,19 +78,32 @@ fn unsigned() -> ApiError {
         .hint("check the address, the secret, the format and the sender's clock")
 }
 
+/// With the part of the allowance that it takes up.
+async fn read_payload(
+    body: Body,
+    allowance: &Semaphore,
+) -> Result<(Bytes, SemaphorePermit<'_>), ApiError> {
+    let mut taken = allowance.try_acquire_many(0).expect("it is never closed");
+    let read = read_metered_body(body, PAYLOAD_BYTES_MAX, |bytes| {
+        let more = bytes.saturating_sub(SMALL_PAYLOAD_BYTES_MAX) - taken.num_permits();
+        taken.merge(allowance.try_acquire_many(more as u32).map_err(|_| {
+            ApiError::new("service_unavailable", "too many large deliveries are arriving")
+                .hint("try again in a moment")
+        })?);
+        Ok(())
+    });
+    let late = |_| ApiError::invalid("the body did not arrive in time");
+    let payload = tokio::time::timeout(READ_TIME_MAX, read).await.map_err(late)??;
+    Ok((payload, taken))
+}
+
 pub async fn deliver(
     State(publisher): Shared,
     Segments(segments): Segments,
     parts: Parts,
     body: Body,
 ) -> Result<Json<WebhookReceipt>, ApiError> {
-    let is_large = body.size_hint().upper().is_none_or(|bytes| bytes > SMALL_PAYLOAD_BYTES_MAX);
-    let read = async {
-        let turn = if is_large { LARGE_PAYLOADS.acquire().await.ok() } else { None };
-        read_body(body, PAYLOAD_BYTES_MAX).await.map(|body| (body, turn))
-    };
-    let late = |_| ApiError::invalid("the body did not arrive in time");
-    let (body, _turn) = tokio::time::timeout(READ_TIME_MAX, read).await.map_err(late)??;
+    let (body, _taken) = read_payload(body, &LARGE_PAYLOAD_BYTES).await?;
     let (Ok(tenant), Ok(name)) = (segments["tenant"].parse(), segments["name"].parse::<Name>())
     else {
         return Err(unsigned());
@@ -188,5 +197,27 @@ impl Publisher {
         }
         let first = self.ledger.record::<Seen>(tenant, identity).await?;
         Ok(first.is_none_or(|first| first.value.event == event))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt as _, StreamExt as _, stream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn only_the_large_bodies_that_have_arrived_take_up_the_allowance() {
+        let allowance = Semaphore::new(10);
+        let over = |bytes| vec![b' '; SMALL_PAYLOAD_BYTES_MAX + bytes];
+        let begun = stream::iter([Ok::<_, ApiError>(over(4))]).chain(stream::pending());
+        let mut stalled = Box::pin(read_payload(Body::from_stream(begun), &allowance));
+        assert!((&mut stalled).now_or_never().is_none());
+        let _held = read_payload(over(6).into(), &allowance).await.unwrap();
+        assert!(read_payload(over(0).into(), &allowance).await.is_ok());
+        let refusal = read_payload(over(1).into(), &allowance).await.unwrap_err();
+        assert_eq!(refusal.error_code, "service_unavailable");
+        drop(stalled);
+        assert!(read_payload(over(4).into(), &allowance).await.is_ok());
     }
 }

@@ -23,6 +23,9 @@ pub struct Hold {
     pub tenant: Tenant,
     pub reason: Option<String>,
     pub actor: String,
+    /// Then only the platform can change or release it.
+    #[serde(default)]
+    pub by_platform: bool,
     pub at: Timestamp,
 }
 
@@ -83,6 +86,7 @@ impl Fleet {
     /// The same, within a tenant's share of the holds.
     pub fn hold_for_tenant(&self, hold: Hold) -> Result<Self, FleetRefusal> {
         let tenant = hold.tenant.clone();
+        self.check_not_platforms(&tenant, &hold.scope)?;
         let next = self.hold(hold)?;
         let own = next.holds.iter().filter(|held| held.is_on_code_of(&tenant)).count();
         let fits = own <= TENANT_HOLDS_MAX && next.holds.len() <= HOLDS_MAX - RESERVED_HOLDS;
@@ -94,6 +98,18 @@ impl Fleet {
         let mut next = self.next();
         next.holds.retain(|held| !held.is(tenant, scope));
         if next.holds == self.holds { Err(FleetRefusal::NotHeld(scope.clone())) } else { Ok(next) }
+    }
+
+    pub fn release_for_tenant(&self, tenant: &Tenant, scope: &Scope) -> Result<Self, FleetRefusal> {
+        self.check_not_platforms(tenant, scope)?;
+        self.release(tenant, scope)
+    }
+
+    fn check_not_platforms(&self, tenant: &Tenant, scope: &Scope) -> Result<(), FleetRefusal> {
+        if self.holds.iter().any(|held| held.by_platform && held.is(tenant, scope)) {
+            return Err(FleetRefusal::HeldByPlatform(scope.clone()));
+        }
+        Ok(())
     }
 
     /// A hold on `NAME` covers `NAME/FILE.bot` too.

@@ -45,6 +45,8 @@ pub enum FleetRefusal {
     StillNeeded { version: u32, blockers: Vec<String> },
     #[error("{0} is not on hold")]
     NotHeld(Scope),
+    #[error("the platform has put {0} on hold")]
+    HeldByPlatform(Scope),
     #[error("there are {HOLDS_MAX} holds, which is the limit")]
     TooManyHolds,
     #[error("{TENANTS_WITH_LIMITS_MAX} tenants have limits of their own, which is the limit")]
@@ -81,6 +83,7 @@ impl Coded for FleetRefusal {
                 "rollout_refused"
             }
             Self::NotHeld(_) => "hold_not_found",
+            Self::HeldByPlatform(_) => "forbidden",
             Self::TooManyHolds | Self::TooManyTenantHolds => "too_many_holds",
             Self::TooManyLimits => "too_many_limits",
         }
@@ -105,6 +108,7 @@ impl Coded for FleetRefusal {
             Self::TooManyLimits => {
                 "`botferry limits reset` returns a tenant to the defaults".into()
             }
+            Self::HeldByPlatform(_) => "only the role `platform` can change this hold".into(),
             Self::StillNeeded { .. } => "upgrade or remove those processes first".into(),
             Self::NotHeld(_) | Self::TooManyHolds | Self::TooManyTenantHolds => {
                 "`botferry hold` lists the holds".into()

@@ -51,5 +51,12 @@ pub fn queued(pool: &str, version: u32) -> Backlog {
 }
 
 pub fn hold(tenant: &str, scope: Scope) -> Hold {
-    Hold { scope, tenant: name(tenant), reason: None, actor: "me".into(), at: Timestamp::default() }
+    Hold {
+        scope,
+        tenant: name(tenant),
+        reason: None,
+        actor: "me".into(),
+        by_platform: false,
+        at: Timestamp::default(),
+    }
 }
