@@ -23,12 +23,12 @@ pub struct ApiError {
     pub hint: Option<String>,
     /// What some codes add, such as `diagnostics` or `run_id`.
     #[serde(flatten)]
-    pub details: Map<String, Value>,
+    pub details: Box<Map<String, Value>>,
 }
 
 impl ApiError {
     pub fn new(code: &str, message: impl Into<String>) -> Self {
-        Self { error_code: code.into(), error: message.into(), hint: None, details: Map::new() }
+        Self { error_code: code.into(), error: message.into(), hint: None, details: Box::default() }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

@@ -105,7 +105,10 @@ impl Publisher {
             return Ok(());
         }
         let (fleet, mut after, mut is_whole) = (self.ledger.fleet().await?, None::<String>, true);
-        while fleet.revision != *seen {
+        if fleet.revision == *seen {
+            return Ok(());
+        }
+        loop {
             let held = self.ledger.line(Line::Held, after.as_deref(), RUNS_PER_PASS_MAX).await?;
             let Some((last, _)) = held.last() else { break };
             after = Some(last.clone());

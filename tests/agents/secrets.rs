@@ -133,7 +133,7 @@ async fn a_tenants_address_gets_only_the_tenants_key_and_follows_the_rule() {
     let (mut stage, own) = (Stage::cluster().await, Provider::start().await.unwrap());
     own.respond(|prompt| Answer::text(format!("key {}", prompt.key().unwrap_or("none"))));
     stage.write("bot/main.bot", agent("anthropic/claude-test"));
-    stage.set_secret("ANTHROPIC_BASE_URL", &own.url()).await;
+    stage.set_secret("ANTHROPIC_BASE_URL", own.url()).await;
     assert_mentions(&stage.json(1, "run bot").await["reason"], &["is not a public address"]);
     assert!(own.prompts().is_empty());
 
