@@ -82,6 +82,18 @@ pub struct Prepared {
     pub code: Code,
     pub plan: Arc<Plan>,
     pub inline: Vec<InlineBlob>,
+    /// Those that are stored with the bot.
+    waivers: Vec<String>,
+}
+
+impl Prepared {
+    pub fn add_waivers_to(&self, without: &mut Vec<String>) {
+        for name in &self.waivers {
+            if !without.contains(name) {
+                without.push(name.clone());
+            }
+        }
+    }
 }
 
 struct Shelved {
@@ -167,7 +179,13 @@ impl Shelf {
             return Err(ApiError::from(LedgerError::BlobMissing(*lost)).hint(hint));
         }
         let bot = run.launch.bot.clone();
-        Ok(Arc::new(Prepared { bot, code: code.clone(), plan: plan.into(), inline: Vec::new() }))
+        Ok(Arc::new(Prepared {
+            bot,
+            code: code.clone(),
+            plan: plan.into(),
+            inline: Vec::new(),
+            waivers: Vec::new(),
+        }))
     }
 
     async fn is_current(&self, tenant: &Tenant, shelved: &Arc<Shelved>) -> Result<bool, ApiError> {
@@ -301,7 +319,13 @@ fn shelve(
     let blobs: Vec<Blob> = [snapshot_blob, plan_blob].into_iter().chain(layers).collect();
     let shelved = Shelved {
         digests: digests(&code, &snapshot),
-        prepared: Arc::new(Prepared { bot, code, plan: plan.into(), inline: riders(&blobs) }),
+        prepared: Arc::new(Prepared {
+            bot,
+            code,
+            plan: plan.into(),
+            inline: riders(&blobs),
+            waivers: lookups.waivers_of(&snapshot.root),
+        }),
         witness,
         records_seen: Mutex::new(Timestamp::now()),
         lookups,

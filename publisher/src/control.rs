@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use botferry_engine::{
-    graph::{Inputs, Machine, Setting, check_answer, cost_cap_warning, effective_budget},
+    graph::{Inputs, Machine, Setting, check_answer, effective_budget},
     lifecycle::{
         Admission, Answer, Code, Command, Idempotency, Invocation, Launch, Refusal, Relation,
         Request, Resumption, Run, Status,
@@ -266,11 +266,14 @@ impl Publisher {
         inputs.budget.extend(amendment.budget);
         let mut launch = run.launch.clone();
         launch.without.extend(amendment.without);
+        prepared.add_waivers_to(&mut launch.without);
         launch.without.sort();
         launch.without.dedup();
         launch.named &= !amendment.own_source;
-        launch.waived |= check_waivers(&prepared.plan, &launch.without)?;
-        launch.warnings = cost_cap_warning(&prepared.plan, &inputs).into_iter().collect();
+        let (tenant, plan) = (&run.tenant, &prepared.plan);
+        let unsupported = self.unsupported_in(tenant, &launch.pool, plan, &launch.without).await?;
+        launch.waived |= check_waivers(&unsupported, &launch.without)?;
+        launch.warnings = self.warnings(tenant, plan, &inputs).await?;
         launch.budget = effective_budget(prepared.plan.entry_workflow(), &inputs.budget)?;
         launch.inputs = self.bind(&run.tenant, &prepared.plan, inputs).await?;
         self.check_secrets(&run.tenant, &prepared.plan, &launch).await?;

@@ -6,7 +6,7 @@ use botferry_engine::{
     graph::{Inputs, Rehearsal, bind_inputs, cost_cap_warning, effective_budget},
     lifecycle::{Admission, Idempotency, Invocation, Launch, Run, Spill, Stored},
 };
-use botferry_lang::{Effect, Plan};
+use botferry_lang::{Effect, Plan, Unsupported};
 use botferry_queue_schema::InlineBlob;
 use botferry_server::Span;
 use botferry_store::Written;
@@ -99,7 +99,7 @@ impl Publisher {
     pub(crate) async fn check_launch(
         &self,
         caller: &Caller,
-        request: LaunchRequest,
+        mut request: LaunchRequest,
     ) -> Result<(Launch, Arc<Prepared>), ApiError> {
         let sharing = request.sharing()?;
         let origin = Origin::choose(request.bot, request.source, request.snapshot)?
@@ -120,6 +120,10 @@ impl Publisher {
 
         let named = matches!(origin, Origin::Named(_));
         let prepared = self.shelf.prepare(&caller.tenant, origin).await?;
+        prepared.add_waivers_to(&mut request.without);
+        let (tenant, plan) = (&caller.tenant, &prepared.plan);
+        let pool = self.pool_of_launch(tenant, plan, request.pool).await?;
+        let unsupported = self.unsupported_in(tenant, &pool, plan, &request.without).await?;
         let rehearsal = request.rehearsal.map(Rehearsal::read).transpose()?;
         let inputs = Inputs {
             vars: request.vars,
@@ -130,10 +134,10 @@ impl Publisher {
         let launch = Launch {
             bot: prepared.bot.clone(),
             named,
-            pool: self.pool_for(&caller.tenant, request.pool).await?,
-            waived: check_waivers(&prepared.plan, &request.without)?,
+            pool,
+            waived: check_waivers(&unsupported, &request.without)?,
             rehearsal: inputs.rehearsal.is_some(),
-            warnings: cost_cap_warning(&prepared.plan, &inputs).into_iter().collect(),
+            warnings: self.warnings(tenant, plan, &inputs).await?,
             budget: effective_budget(prepared.plan.entry_workflow(), &inputs.budget)?,
             inputs: self.bind(&caller.tenant, &prepared.plan, inputs).await?,
             labels: request.labels,
@@ -155,6 +159,9 @@ impl Publisher {
         idempotency: Option<Idempotency>,
     ) -> Result<Run, ApiError> {
         let (launch, prepared) = self.check_launch(caller, request).await?;
+        if !launch.rehearsal && prepared.plan.calls_models() {
+            self.check_daily_cap(&caller.tenant).await?;
+        }
         let workflow = prepared.plan.entry_workflow().name.clone();
         let invocation = Invocation { workflow, ..caller.invocation(idempotency) };
         let key = RunKey::new(&caller.tenant, &invocation.id);
@@ -164,6 +171,17 @@ impl Publisher {
             prepared.inline.clone(),
         )
         .await
+    }
+
+    /// What a launch asks for and may not get.
+    pub(crate) async fn warnings(
+        &self,
+        tenant: &Tenant,
+        plan: &Plan,
+        inputs: &Inputs,
+    ) -> Result<Vec<String>, ApiError> {
+        let unset = self.optional_secrets_warning(tenant, plan).await?;
+        Ok(cost_cap_warning(plan, inputs).into_iter().chain(unset).collect())
     }
 
     /// The lowest version that this build can write the launch in.
@@ -256,16 +274,16 @@ fn idempotency(key: String, request: &LaunchRequest) -> Idempotency {
 }
 
 /// Refuses a plan that needs what is not executed and not waived. Returns whether a waiver applies.
-pub fn check_waivers(plan: &Plan, without: &[String]) -> Result<bool, ApiError> {
+pub fn check_waivers(unsupported: &[Unsupported], without: &[String]) -> Result<bool, ApiError> {
     check_items("without", without.iter())?;
     let unmet = |effect| {
-        let features = plan.unsupported().iter().filter(move |feature| feature.effect == effect);
+        let features = unsupported.iter().filter(move |feature| feature.effect == effect);
         features
             .filter(move |feature| effect == Effect::Refused || !without.contains(&feature.name))
     };
     let unmet: Vec<_> = unmet(Effect::Refused).chain(unmet(Effect::Waivable)).collect();
     if unmet.is_empty() {
-        return Ok(plan.unsupported().iter().any(|feature| feature.effect == Effect::Waivable));
+        return Ok(unsupported.iter().any(|feature| feature.effect == Effect::Waivable));
     }
     let uses = unmet.iter().map(|f| format!("`{}` ({}:{}: {})", f.name, f.file, f.line, f.message));
     let uses = uses.collect::<Vec<_>>().join("; ");

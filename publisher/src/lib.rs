@@ -29,6 +29,7 @@ mod sharing;
 mod signing;
 mod stored_launch;
 mod sweeper;
+mod toolchains;
 mod upkeep;
 mod waiters;
 mod webhooks;
@@ -42,7 +43,7 @@ use std::{
 use botferry_bundle::Catalog;
 use botferry_egress::{AddressRule, Egress};
 use botferry_engine::fleet::Role;
-use botferry_ledger::{Ledger, Membership};
+use botferry_ledger::{DailyCosts, Ledger, Membership};
 use botferry_server::Setbacks;
 use prometheus_client::metrics::counter::Counter;
 use tokio_util::sync::CancellationToken;
@@ -86,6 +87,7 @@ pub struct Publisher {
     waiters: Arc<waiters::Waiters>,
     listings: http::Listings,
     queue_seats: sharing::QueueSeats,
+    daily_costs: DailyCosts,
     launches: Counter,
     setbacks: Setbacks,
     /// Ends held replies and streams, so that a shutdown need not wait for them.
@@ -109,6 +111,7 @@ impl Publisher {
             waiters: waiters::Waiters::start(ledger.broker.listen()),
             listings: http::Listings::default(),
             queue_seats: Default::default(),
+            daily_costs: DailyCosts::default(),
             launches: Counter::default(),
             setbacks: Setbacks::default(),
             membership,

@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Runner,
     cache::MaterializeError,
+    checks::Checks,
     execution::{Execution, Restored, Signals},
     files::Files,
     observer::Observer,
@@ -213,6 +214,7 @@ async fn restore(
     let inputs = patiently(|| ledger.read(&run.tenant, &run.launch.inputs)).await?;
     let checkpoint = patiently(|| ledger.open_checkpoint(run)).await?;
     let entries = patiently(|| ledger.entries(&run.tenant, &checkpoint)).await?;
+    let checks = Checks::new(runner, &code.plan, site, &environment);
     let setting = Setting {
         run_id: run.run_id.clone(),
         session_owner: run.session_owner().clone(),
@@ -229,5 +231,5 @@ async fn restore(
     if !left_out.is_empty() {
         reporter.notice("REBUILDABLE_ABSENT", format!("not restored, as rebuildable: {left_out}"));
     }
-    Ok((Restored { machine, checkpoint, files, skills, secret_files }, trust))
+    Ok((Restored { machine, checkpoint, files, skills, secret_files, checks }, trust))
 }

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     attempt::{Abort, unless_interrupted},
+    checks::Checks,
     files::Files,
     observer::Observer,
     reporter::Reporter,
@@ -36,6 +37,7 @@ pub struct Restored {
     pub files: Files,
     pub skills: Skills,
     pub secret_files: SecretFiles,
+    pub checks: Checks,
 }
 
 pub struct Signals<'a> {
@@ -115,12 +117,28 @@ impl<'a> Execution<'a> {
                 break Stop::Interrupted;
             }
             if !self.signals.draining.is_cancelled() {
+                self.check_before_paying().await?;
                 self.start_work()?;
             }
             self.wait(wake_at).await?;
         };
         self.seal().await?;
         Ok(stop)
+    }
+
+    async fn check_before_paying(&mut self) -> Result<(), Abort> {
+        let mut would_pay = self.tools.any_parked();
+        for unstarted in &self.unstarted {
+            if let Unstarted::Model(call) = unstarted {
+                self.state.checks.programs(&call.operation, self.reporter)?;
+                would_pay = true;
+            }
+        }
+        if !would_pay {
+            return Ok(());
+        }
+        let check = self.state.checks.daily_cap(&self.reporter.run().tenant);
+        unless_interrupted(self.signals.interrupt, check).await
     }
 
     fn start_work(&mut self) -> Result<(), Abort> {

@@ -5,6 +5,7 @@
 
 mod attempt;
 mod cache;
+mod checks;
 mod claim;
 mod code;
 mod environment;
@@ -27,7 +28,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use anyhow::Context as _;
 use botferry_egress::AddressRule;
 use botferry_engine::fleet::Role;
-use botferry_ledger::{Ledger, Membership};
+use botferry_ledger::{DailyCosts, Ledger, Membership};
 use botferry_types::{PoolName, Tenant};
 use botferry_warden::{Policy, Wardens};
 use tokio::sync::watch;
@@ -77,6 +78,7 @@ pub struct Runner {
     environment: BTreeMap<String, String>,
     wardens: Wardens,
     models: Arc<model::Models>,
+    daily_costs: Arc<DailyCosts>,
     vault: secrets::Vault,
     active: watcher::Active,
     /// No new run is taken, and no new tool starts.
@@ -120,6 +122,7 @@ impl Runner {
                 operators_tenant: options.operators_tenant,
             },
             models: model::Models::new(options.models, options.addresses, ledger.clone()),
+            daily_costs: Arc::default(),
             active: watcher::Active::default(),
             is_scratch_unusable: watch::Sender::new(false),
             draining: CancellationToken::new(),

@@ -152,6 +152,10 @@ impl Tools {
         self.parked.drain().for_each(|(_, go_on)| _ = go_on.send(()));
     }
 
+    pub fn any_parked(&self) -> bool {
+        !self.parked.is_empty()
+    }
+
     /// Whether stopping now would throw work away.
     pub fn any_working(&self) -> bool {
         self.running.len() > self.parked.len()

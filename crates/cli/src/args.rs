@@ -157,6 +157,9 @@ pub enum Command {
     /// See and set how much of the fleet a tenant may use
     #[command(subcommand)]
     Limits(crate::sharing::Limits),
+    /// Let pools stand in for the images that bots declare
+    #[command(subcommand)]
+    Images(crate::images::Images),
     /// Follow and finish an upgrade of the fleet
     #[command(subcommand)]
     Rollout(Rollout),

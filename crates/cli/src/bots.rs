@@ -33,6 +33,9 @@ enum BotsCommand {
     Push {
         /// A bundle directory or a .botz archive
         directory: PathBuf,
+        /// Waive a feature for every launch of this version
+        #[arg(long, value_name = "NAME", value_delimiter = ',')]
+        without: Vec<String>,
     },
     /// List the bots that can be launched by name, and where each comes from
     List(Page),
@@ -53,7 +56,9 @@ pub async fn execute(client: &Client, output: &Output, bots: Bots) -> Result<Exi
     let Bots { command, platform } = bots;
     let url = |name| client.url(&["bots", name], &[("platform", &platform.to_string())]);
     match command {
-        BotsCommand::Push { directory } => push(client, output, &directory, platform).await?,
+        BotsCommand::Push { directory, without } => {
+            push(client, output, &directory, &without, platform).await?
+        }
         BotsCommand::List(page) => {
             let listing = Listing {
                 path: &["bots"],
@@ -65,7 +70,7 @@ pub async fn execute(client: &Client, output: &Output, bots: Bots) -> Result<Exi
         }
         BotsCommand::Show { name } => {
             let bot: Value = client.get(&url(&name)).await?;
-            let columns = ["version", "pushed_at", "pushed_by", "files", "digest"];
+            let columns = ["version", "pushed_at", "pushed_by", "files", "without", "digest"];
             let versions = bot["versions"].as_array().filter(|versions| !versions.is_empty());
             let history = versions.map(|versions| format!("\n{}", table(&columns, versions)));
             output.result(&bot, || format!("{}\n{}", title(&bot), history.unwrap_or_default()));
@@ -88,6 +93,7 @@ async fn push(
     client: &Client,
     output: &Output,
     directory: &Path,
+    without: &[String],
     platform: bool,
 ) -> Result<(), ApiError> {
     let frozen = freeze_path(directory)?;
@@ -102,6 +108,7 @@ async fn push(
     })?;
     let request = json!({
         "digest": layer.digest, "bytes": layer.bytes, "files": layer.files, "platform": platform,
+        "without": without,
     });
     let path = ["bots", &layer.name, "versions"];
     let pushed: Value = post(client, &path, &request, Some(&frozen)).await?;

@@ -15,6 +15,7 @@ mod embedded;
 mod fleet;
 mod follow;
 mod gc;
+mod images;
 mod launch;
 mod listing;
 mod output;
@@ -68,6 +69,7 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Secrets(command) => secrets::execute(&connect().await?, output, command).await,
         Command::Audit(command) => audit::execute(&connect().await?, output, command).await,
         Command::Limits(command) => sharing::execute(&connect().await?, output, command).await,
+        Command::Images(command) => images::execute(&connect().await?, output, command).await,
         Command::Rollout(command) => fleet::rollout(&connect().await?, output, command).await,
         Command::Hold { held, reason } => {
             fleet::brake(&connect().await?, output, "hold", held, reason).await

@@ -49,6 +49,11 @@ fn count(text: &str) -> Result<Value, &'static str> {
     }
 }
 
+fn dollars(text: &str) -> Result<Value, &'static str> {
+    let amount = text.parse::<f64>().ok().filter(|amount| amount.is_finite());
+    amount.map_or_else(|| count(text), |amount| Ok(amount.into()))
+}
+
 #[derive(Subcommand)]
 pub enum Limits {
     /// Show the tenant's limits and pools
@@ -67,6 +72,9 @@ pub enum Limits {
         /// The pools that may be used, of which the first is the default, or `unlimited`
         #[arg(long, value_name = "POOL", value_delimiter = ',', group = "changes")]
         pools: Option<Vec<String>>,
+        /// What models may cost in one day (UTC), or `unlimited`
+        #[arg(long, value_name = "DOLLARS", value_parser = dollars, group = "changes")]
+        daily_cost_usd: Option<Value>,
         /// Change the defaults, which hold for every tenant but `default`
         #[arg(long)]
         defaults: bool,
@@ -81,10 +89,13 @@ pub async fn execute(client: &Client, output: &Output, command: Limits) -> Resul
         Limits::Show => (Method::GET, own, String::new()),
         Limits::List => (Method::GET, all, String::new()),
         Limits::Reset => (Method::DELETE, own, String::new()),
-        Limits::Set { running, queued, pools, defaults } => {
+        Limits::Set { running, queued, pools, daily_cost_usd, defaults } => {
             let pools = pools
                 .map(|pools| if pools == [UNLIMITED] { json!(UNLIMITED) } else { json!(pools) });
-            let changes = json!({"running": running, "queued": queued, "pools": pools});
+            let changes = json!({
+                "running": running, "queued": queued, "pools": pools,
+                "daily_cost_usd": daily_cost_usd,
+            });
             (Method::PATCH, if defaults { all } else { own }, changes.to_string())
         }
     };
@@ -98,6 +109,8 @@ pub async fn execute(client: &Client, output: &Output, command: Limits) -> Resul
         }
         None => vec![reply.clone()],
     };
-    output.result(&reply, || table(&["tenant", "running", "queued", "pools"], &rows));
+    output.result(&reply, || {
+        table(&["tenant", "running", "queued", "pools", "daily_cost_usd"], &rows)
+    });
     Ok(Exit::Done)
 }

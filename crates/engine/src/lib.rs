@@ -11,4 +11,4 @@ mod usage;
 
 pub use prices::{Price, list_price};
 pub use reason::Reason;
-pub use usage::{Metered, Tally, Usage};
+pub use usage::{Metered, Tally, Usage, day_of};

@@ -2,6 +2,7 @@
 
 use std::ops::AddAssign;
 
+use botferry_types::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -83,6 +84,11 @@ impl Tally {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
+}
+
+/// The date in UTC, such as `2027-01-02`, under which usage is totalled.
+pub fn day_of(at: Timestamp) -> String {
+    at.to_string().split('T').take(1).collect()
 }
 
 pub(crate) fn cost_units(usd: f64) -> u64 {

@@ -20,6 +20,7 @@ mod records;
 mod registry;
 mod row;
 mod secrets;
+mod spending;
 mod tenure;
 
 use std::sync::Arc;
@@ -45,6 +46,7 @@ pub use reach::Reach;
 pub use records::{Expiry, Kept, Kind};
 pub use row::label_tag;
 pub use secrets::{Purpose, Resealing, StoredSecret};
+pub use spending::DailyCosts;
 pub use tenure::{LEASE_DEFAULT, Tenure, parse_lease};
 
 /// The versions that this build reads.

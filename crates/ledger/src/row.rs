@@ -6,12 +6,13 @@ use botferry_store::{InLine, Outbox, RunRow, Seats};
 use botferry_types::RunKey;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::LedgerError;
+use crate::{LedgerError, spending::day_tag};
 
 pub fn of_run(run: &Run, position: Option<String>) -> RunRow {
     let queue = || queue_name(&run.launch.pool, run.format);
     let first_of_invocation = run.invocation.id == run.run_id;
     let idempotency = run.invocation.idempotency.as_ref().filter(|_| first_of_invocation);
+    let paid_days = run.usage_by_day.keys().filter(|_| !run.launch.rehearsal);
     RunRow {
         key: run.key(),
         revision: run.revision,
@@ -23,7 +24,7 @@ pub fn of_run(run: &Run, position: Option<String>) -> RunRow {
         owner: run.owner().cloned(),
         has_request: run.request().is_some(),
         owes: owes_projections(run) || run.awaits_publisher(),
-        tags: tags(run),
+        tags: tags(run).into_iter().chain(paid_days.map(|day| day_tag(day))).collect(),
         seats: Seats {
             key: run.concurrency_key().filter(|_| run.seating.has_key).map(String::from),
             running: run.seating.running,

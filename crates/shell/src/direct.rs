@@ -82,7 +82,7 @@ fn is_plain(character: char) -> bool {
     character.is_ascii_alphanumeric() || "_-./:,@%+=".contains(character)
 }
 
-fn is_program(word: &str) -> bool {
+pub fn is_program(word: &str) -> bool {
     !word.is_empty()
         && word.chars().all(|character| is_plain(character) && !"=%".contains(character))
         && !LEFT_TO_BASH.split(' ').any(|name| name == word)

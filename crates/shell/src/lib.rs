@@ -15,7 +15,7 @@ mod scan;
 use std::borrow::Cow;
 
 pub use direct::DIRECT_BYTES_MAX;
-pub use scan::NESTING_MAX;
+pub use scan::{NESTING_MAX, certain_programs};
 
 use reference::Reference;
 

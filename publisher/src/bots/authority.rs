@@ -91,6 +91,7 @@ pub fn tiers(tenant: &Tenant) -> Vec<(Tier, Tenant)> {
     team.into_iter().chain([(Tier::Platform, Tenant::platform())]).collect()
 }
 
+#[derive(Clone)]
 struct Found {
     source: BundleSource,
     owner: Tenant,
@@ -115,7 +116,7 @@ async fn resolve(
 
 /// Each name that a freeze asked for, with the stored version that it got, if any.
 #[derive(Clone, Default)]
-pub struct Lookups(BTreeMap<String, Option<BundleSource>>);
+pub struct Lookups(BTreeMap<String, Option<Found>>);
 
 impl Lookups {
     pub fn is_empty(&self) -> bool {
@@ -124,13 +125,25 @@ impl Lookups {
 
     pub async fn still_hold(&self, ledger: &Ledger, tenant: &Tenant) -> Result<bool, LedgerError> {
         let now = try_join_all(self.0.keys().map(|name| resolve(ledger, tenant, name))).await?;
-        Ok(now.into_iter().map(|found| Some(found?.source)).eq(self.0.values().copied()))
+        let source = |found: &Option<Found>| found.as_ref().map(|found| found.source);
+        Ok(now.iter().map(source).eq(self.0.values().map(source)))
+    }
+
+    pub fn waivers_of(&self, name: &str) -> Vec<String> {
+        self.0
+            .get(name)
+            .into_iter()
+            .flatten()
+            .flat_map(|found| found.version.without.clone())
+            .collect()
     }
 
     /// Of each layer that came by name. What was not stored came from the catalog.
     pub fn sources(&self, snapshot: &Snapshot) -> BundleSources {
         let baked = BundleSource { tier: Tier::Catalog, version: None };
-        let source = |name: &String| Some((name.clone(), self.0.get(name)?.unwrap_or(baked)));
+        let source = |name: &String| {
+            Some((name.clone(), self.0.get(name)?.as_ref().map_or(baked, |found| found.source)))
+        };
         snapshot.layers.iter().filter_map(|layer| source(&layer.name)).collect()
     }
 }
@@ -157,8 +170,7 @@ impl Resolver {
 
     async fn fetch(&self, name: &str) -> Result<Option<(LayerRef, Bytes)>, LedgerError> {
         let found = resolve(&self.ledger, &self.tenant, name).await?;
-        let source = found.as_ref().map(|found| found.source);
-        self.lookups.lock().expect("no holder panics").0.insert(name.into(), source);
+        self.lookups.lock().expect("no holder panics").0.insert(name.into(), found.clone());
         let Some(Found { owner, version, .. }) = found else { return Ok(None) };
         Ok(Some((version.layer(name), self.ledger.content(&owner, &version.digest).await?.into())))
     }

@@ -22,6 +22,7 @@ impl Publisher {
         caller: &Caller,
         owner: &Tenant,
         layer: &LayerRef,
+        without: &[String],
     ) -> Result<(Vec<Diagnostic>, StoredBot, bool), ApiError> {
         let tar = self.shelf.uploaded_layers(&caller.tenant, std::slice::from_ref(layer)).await?;
         let tar = tar.into_iter().next().expect("a tar for each layer");
@@ -37,7 +38,7 @@ impl Publisher {
         let warnings = self.shelf.in_turn(check).await?;
         self.ledger.store(owner, vec![Blob { digest: layer.digest, content: tar }]).await?;
         let push = |bot: &mut StoredBot| {
-            bot.push(layer, &caller.actor, Timestamp::now());
+            bot.push(layer, without, &caller.actor, Timestamp::now());
             Ok(())
         };
         let (bot, changed) =
@@ -66,7 +67,10 @@ impl Publisher {
                 return Ok((bot, false));
             }
             let tier = super::tier_of(owner);
-            let meta = json!({"tier": tier, "version": current(&bot), "previous": previous});
+            let mut meta = json!({"tier": tier, "version": current(&bot), "previous": previous});
+            if let Some(version) = bot.current().filter(|version| !version.without.is_empty()) {
+                meta["without"] = json!(version.without);
+            }
             let writes = vec![
                 raise_count(&self.ledger).await?,
                 stored.map_or_else(|| bot.create(owner, name), |stored| stored.replace(&bot)),

@@ -19,6 +19,9 @@ pub struct BotVersion {
     pub digest: Digest,
     pub bytes: u64,
     pub files: usize,
+    /// The waivers that every launch of this version has.
+    #[serde(default)]
+    pub without: Vec<String>,
     pub pushed_at: Timestamp,
     pub pushed_by: String,
 }
@@ -49,16 +52,26 @@ impl StoredBot {
         self.versions.iter().find(|kept| Some(kept.version) == self.current)
     }
 
-    /// Changes nothing if the current version has these bytes.
-    pub fn push(&mut self, layer: &LayerRef, pushed_by: &str, pushed_at: Timestamp) {
-        if self.current().is_some_and(|current| current.digest == layer.digest) {
+    /// Changes nothing if the current version has these bytes and waivers.
+    pub fn push(
+        &mut self,
+        layer: &LayerRef,
+        without: &[String],
+        pushed_by: &str,
+        pushed_at: Timestamp,
+    ) {
+        if self
+            .current()
+            .is_some_and(|current| current.digest == layer.digest && current.without == without)
+        {
             return;
         }
         self.pushes += 1;
         self.current = Some(self.pushes);
         let LayerRef { digest, bytes, files, .. } = *layer;
-        let (version, pushed_by) = (self.pushes, pushed_by.into());
-        self.versions.insert(0, BotVersion { version, digest, bytes, files, pushed_at, pushed_by });
+        let (version, without, pushed_by) = (self.pushes, without.to_vec(), pushed_by.into());
+        self.versions
+            .insert(0, BotVersion { version, digest, bytes, files, without, pushed_at, pushed_by });
         self.versions.truncate(VERSIONS_KEPT_MAX);
     }
 
@@ -85,7 +98,7 @@ mod tests {
         let push = |bot: &mut StoredBot, n: usize| {
             let digest = Digest::of(n.to_string());
             let layer = LayerRef { name: "bot".into(), digest, bytes: 1, files: 1 };
-            bot.push(&layer, "admin", Timestamp::default());
+            bot.push(&layer, &[], "admin", Timestamp::default());
         };
         (0..VERSIONS_KEPT_MAX).for_each(|n| push(&mut bot, n));
         assert!(bot.roll_back(Some(1)));

@@ -26,6 +26,7 @@ use crate::{
         Routes, Shared,
         extract::{JsonBody, Parameters, Segments, page_size},
     },
+    request::{ITEMS_MAX, check_items},
 };
 
 const PAGE_ITEMS_DEFAULT: usize = 100;
@@ -203,6 +204,9 @@ struct PushRequest {
     digest: Option<Digest>,
     bytes: u64,
     files: usize,
+    /// Waivers for every launch of this version.
+    #[schemars(length(max = ITEMS_MAX))]
+    without: Vec<String>,
     platform: bool,
 }
 
@@ -210,9 +214,10 @@ async fn push(
     State(publisher): Shared,
     caller: Caller,
     segments: Segments,
-    JsonBody(PushRequest { digest, bytes, files, platform }): JsonBody<PushRequest>,
+    JsonBody(PushRequest { digest, bytes, files, without, platform }): JsonBody<PushRequest>,
 ) -> Result<Json<BotChange>, ApiError> {
     let (owner, name) = (owner(&caller, platform)?, name_in(segments)?);
+    check_items("without", without.iter())?;
     let fits =
         (1..=LAYER_BYTES_MAX).contains(&bytes) && (1..=COLLECTION_FILES_MAX).contains(&files);
     let digest = digest.filter(|_| fits).ok_or_else(|| {
@@ -222,7 +227,7 @@ async fn push(
         ))
     })?;
     let layer = LayerRef { name, digest, bytes, files };
-    let (warnings, bot, changed) = publisher.push_bot(&caller, &owner, &layer).await?;
+    let (warnings, bot, changed) = publisher.push_bot(&caller, &owner, &layer, &without).await?;
     Ok(Json(BotChange { warnings, ..BotChange::of(layer.name, &owner, &bot, changed) }))
 }
 

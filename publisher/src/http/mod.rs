@@ -38,6 +38,7 @@ fn routes() -> Routes {
     crate::secrets::routes(&mut routes);
     crate::access::routes(&mut routes);
     crate::sharing::routes(&mut routes);
+    crate::toolchains::routes(&mut routes);
     audit::routes(&mut routes);
     fleet::routes(&mut routes);
     emergencies::routes(&mut routes);

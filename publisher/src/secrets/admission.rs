@@ -49,6 +49,28 @@ impl Publisher {
         self.check_providers(tenant, plan, launch).await
     }
 
+    /// A bot that lacks its forge's token often completes, and has pushed and posted nothing.
+    pub(crate) async fn optional_secrets_warning(
+        &self,
+        tenant: &Tenant,
+        plan: &Plan,
+    ) -> Result<Option<String>, ApiError> {
+        let optional = plan.secrets().filter(|it| it.is_optional() && it.written().is_empty());
+        let names: BTreeSet<_> = optional.map(|secret| secret.name).collect();
+        let mut unset = Vec::new();
+        for name in names.into_iter().take(DECLARED_SECRETS_MAX) {
+            if self.ledger.open_secret(tenant, Purpose::BOTS, name).await?.is_none() {
+                unset.push(name);
+            }
+        }
+        Ok((!unset.is_empty()).then(|| {
+            format!(
+                "the bot goes without its optional secrets that are not set: `{}`",
+                unset.join("`, `")
+            )
+        }))
+    }
+
     async fn check_providers(
         &self,
         tenant: &Tenant,

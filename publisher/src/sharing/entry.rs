@@ -52,6 +52,17 @@ impl Publisher {
         check_pool(&fleet, tenant, &pool).map(|()| pool)
     }
 
+    /// Spares a launch that would pay a model the trip to a runner, which holds it to the same cap.
+    pub(crate) async fn check_daily_cap(&self, tenant: &Tenant) -> Result<(), ApiError> {
+        let limits = self.current_fleet().await?.limits.of(tenant);
+        let Some(&cap) = limits.daily_cost_usd.get() else { return Ok(()) };
+        self.daily_costs.bar(&self.ledger, tenant, cap).await?.map_or(Ok(()), |why| {
+            Err(ApiError::new("daily_cap_reached", why).hint(
+                "wait for the next day, or have the platform's admin raise it with `botferry limits set`",
+            ))
+        })
+    }
+
     /// Gives a new run the seats to try for. `losses` counts the tries that another run won.
     pub(crate) async fn seat(
         &self,

@@ -57,7 +57,10 @@ impl LimitsView {
 
 fn check(changes: &LimitSettings) -> Result<(), ApiError> {
     if *changes == LimitSettings::default() {
-        return Err(ApiError::invalid("give `running`, `queued` or `pools`"));
+        return Err(ApiError::invalid("give `running`, `queued`, `pools` or `daily_cost_usd`"));
+    }
+    if matches!(changes.daily_cost_usd, Some(Limit::To(cap)) if cap < 0.0) {
+        return Err(ApiError::invalid("`daily_cost_usd` is 0 or more, or \"unlimited\""));
     }
     let counts =
         [("running", &changes.running, RUNNING_MAX), ("queued", &changes.queued, QUEUED_MAX)];

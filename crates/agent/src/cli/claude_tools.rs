@@ -23,7 +23,7 @@ pub struct ClaudeTools<'a> {
 }
 
 fn known() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let shared = BUILTINS.into_iter().filter(|entry| entry.0 != Builtin::AskUser);
+    let shared = BUILTINS.into_iter().filter(|entry| entry.0.is_shared());
     shared.map(|(_, name, its_name)| (name, its_name)).chain(OWN_TOOLS)
 }
 
@@ -53,6 +53,7 @@ impl<'a> ClaudeTools<'a> {
     pub fn lacking(&self) -> Vec<&str> {
         let is_known = |listed: &str| {
             listed.starts_with("mcp.")
+                || Builtin::named(listed).is_some_and(Builtin::is_shared)
                 || known().any(|(name, its_name)| [name, its_name].contains(&listed))
         };
         self.access

@@ -47,4 +47,14 @@ pub enum Action {
     AskUser {
         question: String,
     },
+    GitDiff {
+        revision: Option<String>,
+        path: Option<String>,
+    },
+    GitLog {
+        revision: Option<String>,
+        path: Option<String>,
+        limit: Option<usize>,
+    },
+    GitStatus {},
 }

@@ -15,10 +15,13 @@ pub enum Builtin {
     WebFetch,
     Skill,
     AskUser,
+    GitDiff,
+    GitLog,
+    GitStatus,
 }
 
 /// Each with its name here, and its name in permission rules and under the CLI backends.
-pub const BUILTINS: [(Builtin, &str, &str); 9] = [
+pub const BUILTINS: [(Builtin, &str, &str); 12] = [
     (Builtin::Bash, "bash", "Bash"),
     (Builtin::ReadFile, "read_file", "Read"),
     (Builtin::WriteFile, "write_file", "Write"),
@@ -28,17 +31,35 @@ pub const BUILTINS: [(Builtin, &str, &str); 9] = [
     (Builtin::WebFetch, "web_fetch", "WebFetch"),
     (Builtin::Skill, "skill", "Skill"),
     (Builtin::AskUser, "ask_user", "AskUserQuestion"),
+    (Builtin::GitDiff, "git_diff", "git_diff"),
+    (Builtin::GitLog, "git_log", "git_log"),
+    (Builtin::GitStatus, "git_status", "git_status"),
+];
+/// Names in bots for what one of those does.
+const SYNONYMS: [(Builtin, &str); 4] = [
+    (Builtin::Bash, "run_command"),
+    (Builtin::Glob, "list_files"),
+    (Builtin::Glob, "tree"),
+    (Builtin::Grep, "search_codebase"),
 ];
 
 /// Its name, its type, and what it means. A name that ends in `?` is optional.
 type Parameter = (&'static str, &'static str, &'static str);
 
 const PATH: &str = "Absolute, or relative to the workspace";
+const ONLY: Parameter = ("path?", "string", "Only this file or directory");
 const ROOT: Parameter = ("path?", "string", "Where to search; the workspace by default");
 
 impl Builtin {
     pub fn named(name: &str) -> Option<Self> {
-        BUILTINS.iter().find(|(_, own, other)| [own, other].contains(&&name)).map(|entry| entry.0)
+        let names =
+            BUILTINS.into_iter().flat_map(|(tool, own, other)| [(tool, own), (tool, other)]);
+        names.chain(SYNONYMS).find(|(_, known)| *known == name).map(|(tool, _)| tool)
+    }
+
+    /// Whether Claude Code is given a tool of its own for it.
+    pub fn is_shared(self) -> bool {
+        !matches!(self, Self::AskUser | Self::GitDiff | Self::GitLog | Self::GitStatus)
     }
 
     pub fn writes(self) -> bool {
@@ -94,6 +115,26 @@ impl Builtin {
                 "Read one of this bot's skills: instructions for a kind of task.",
                 &[("name", "string", "The skill's name")],
             ),
+            Self::GitDiff => (
+                "Show how the files that git tracks have changed.",
+                &[
+                    (
+                        "revision?",
+                        "string",
+                        "Since this commit, or in a range such as main...HEAD; HEAD by default",
+                    ),
+                    ONLY,
+                ],
+            ),
+            Self::GitLog => (
+                "List commits, newest first.",
+                &[
+                    ("revision?", "string", "A branch or a range; HEAD by default"),
+                    ONLY,
+                    ("limit?", "integer", "How many; 20 by default"),
+                ],
+            ),
+            Self::GitStatus => ("Show the branch, and the files that are changed or new.", &[]),
             Self::AskUser => (
                 "Ask the user a question, and wait for the answer.",
                 &[("question", "string", "With all that the user needs to answer it")],

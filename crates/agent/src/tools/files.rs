@@ -19,7 +19,7 @@ pub const PAGE_BYTES_MAX: usize = 100 << 10;
 /// Providers take no larger one.
 const IMAGE_BYTES_MAX: usize = 5 << 20;
 
-async fn run(host: &dyn Host, argv: &[&str], input: &[u8]) -> Result<Captured, Halt> {
+pub async fn run(host: &dyn Host, argv: &[&str], input: &[u8]) -> Result<Captured, Halt> {
     capture(host, argv, Vec::new(), input, TIME_MAX).await
 }
 

@@ -6,6 +6,7 @@
 pub mod action;
 pub mod builtin;
 mod files;
+mod git;
 mod html;
 mod mcp;
 pub mod permission;
@@ -308,6 +309,13 @@ impl<'a> Toolbox<'a> {
                     found.ok_or_else(|| format!("there is no skill `{name}`"))?;
                 files::read(host, &format!("{directory}/{path}"), None, None).await
             }
+            Action::GitDiff { revision, path } => {
+                git::diff(host, &rules, revision.as_deref(), path.as_deref()).await
+            }
+            Action::GitLog { revision, path, limit } => {
+                git::log(host, revision.as_deref(), path.as_deref(), limit).await
+            }
+            Action::GitStatus {} => git::status(host).await,
             Action::AskUser { .. } => unreachable!("`decide` settles every question"),
         }
     }

@@ -74,13 +74,17 @@ impl Rules<'_> {
                 | Action::WriteFile { path, .. }
                 | Action::FileEdit { file_path: path, .. },
             ) => vec![Subject::Path(path)],
-            Some(Action::Glob { path, .. } | Action::Grep { path, .. }) => {
+            Some(
+                Action::Glob { path, .. }
+                | Action::Grep { path, .. }
+                | Action::GitDiff { path, .. },
+            ) => {
                 vec![Subject::Path(path.as_deref().unwrap_or("."))]
             }
             Some(Action::WebFetch { url }) => vec![Subject::Url(url)],
             Some(Action::Skill { name }) => vec![Subject::Name(name)],
             Some(Action::AskUser { .. }) => return Verdict::Allow,
-            None => Vec::new(),
+            Some(Action::GitLog { .. } | Action::GitStatus {}) | None => Vec::new(),
         };
         let Permission { mode, deny, ask, allow } = self.permission;
         let has = |rules: &[String], subject: Option<&Subject>| {
@@ -129,7 +133,9 @@ impl Rules<'_> {
     fn matches(&self, rule: &str, tool: &str, subject: Option<&Subject>) -> bool {
         let (name, pattern) = split(rule);
         let covers = match (Builtin::named(name), Builtin::named(tool)) {
-            (Some(Builtin::ReadFile), Some(Builtin::Glob | Builtin::Grep)) => true,
+            (Some(Builtin::ReadFile), Some(Builtin::Glob | Builtin::Grep | Builtin::GitDiff)) => {
+                true
+            }
             (Some(ruled), Some(used)) => ruled == used || (ruled.writes() && used.writes()),
             _ => {
                 let (name, tool) = (name.replace("__", "."), tool.replace("__", "."));

@@ -52,6 +52,8 @@ pub struct TenantLimits {
     pub queued: Limit<u32>,
     /// The first is the tenant's default.
     pub pools: Limit<Vec<PoolName>>,
+    /// What its models may cost in one day, in UTC.
+    pub daily_cost_usd: Limit<f64>,
 }
 
 /// Limits as the platform's admin sets them. One that is left out stays as it was.
@@ -65,6 +67,8 @@ pub struct LimitSettings {
     /// The first is the tenant's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pools: Option<Limit<Vec<PoolName>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub daily_cost_usd: Option<Limit<f64>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -79,14 +83,16 @@ impl LimitSettings {
         self.running = changes.running.or(self.running.take());
         self.queued = changes.queued.or(self.queued.take());
         self.pools = changes.pools.or(self.pools.take());
+        self.daily_cost_usd = changes.daily_cost_usd.or(self.daily_cost_usd.take());
     }
 
     fn over(&self, base: TenantLimits) -> TenantLimits {
-        let Self { running, queued, pools } = self.clone();
+        let Self { running, queued, pools, daily_cost_usd } = self.clone();
         TenantLimits {
             running: running.unwrap_or(base.running),
             queued: queued.unwrap_or(base.queued),
             pools: pools.unwrap_or(base.pools),
+            daily_cost_usd: daily_cost_usd.unwrap_or(base.daily_cost_usd),
         }
     }
 }
@@ -108,12 +114,18 @@ impl FleetLimits {
             running: Limit::To(RUNNING_DEFAULT),
             queued: Limit::To(QUEUED_DEFAULT),
             pools: Limit::To(vec![PoolName::default()]),
+            daily_cost_usd: Limit::NONE,
         })
     }
 
     pub fn of(&self, tenant: &Tenant) -> TenantLimits {
         let base = if *tenant == Tenant::default() {
-            TenantLimits { running: Limit::NONE, queued: Limit::NONE, pools: Limit::NONE }
+            TenantLimits {
+                running: Limit::NONE,
+                queued: Limit::NONE,
+                pools: Limit::NONE,
+                daily_cost_usd: Limit::NONE,
+            }
         } else {
             self.defaults()
         };

@@ -4,18 +4,20 @@
 //! is a canary, and nothing is written above the write version, so an older build can read it all.
 
 mod hold;
+mod images;
 mod limits;
 mod rollout;
 mod status;
 
 use schemars::JsonSchema;
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use botferry_types::{PoolName, RunnerId};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     hold::{HOLDS_MAX, Hold, Scope, TENANT_HOLDS_MAX},
+    images::IMAGES_MAX,
     limits::{
         FleetLimits, Limit, LimitSettings, TENANTS_WITH_LIMITS_MAX, TenantLimits, vacant_seats,
     },
@@ -33,6 +35,9 @@ pub struct Fleet {
     pub holds: Vec<Hold>,
     #[serde(default)]
     pub limits: FleetLimits,
+    /// The pools that stand in for each image.
+    #[serde(default)]
+    pub images: BTreeMap<String, Vec<PoolName>>,
 }
 
 /// The versions that a build reads.
@@ -128,6 +133,7 @@ impl Fleet {
             write_version: founder.max,
             holds: Vec::new(),
             limits: FleetLimits::default(),
+            images: BTreeMap::new(),
         }
     }
 

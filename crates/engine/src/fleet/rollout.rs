@@ -7,7 +7,8 @@ use botferry_types::{Coded, PoolName, RunnerId, Tenant};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Fleet, HOLDS_MAX, Identity, Member, Process, Role, Scope, TENANTS_WITH_LIMITS_MAX, Window,
+    Fleet, HOLDS_MAX, IMAGES_MAX, Identity, Member, Process, Role, Scope, TENANTS_WITH_LIMITS_MAX,
+    Window,
 };
 use crate::{Reason, lifecycle::RunSummary};
 
@@ -51,6 +52,8 @@ pub enum FleetRefusal {
     TooManyHolds,
     #[error("{TENANTS_WITH_LIMITS_MAX} tenants have limits of their own, which is the limit")]
     TooManyLimits,
+    #[error("{IMAGES_MAX} images are mapped, which is the limit")]
+    TooManyImages,
     #[error(
         "the tenant has {} holds, or all tenants together have their share",
         super::hold::TENANT_HOLDS_MAX
@@ -86,11 +89,13 @@ impl Coded for FleetRefusal {
             Self::HeldByPlatform(_) => "forbidden",
             Self::TooManyHolds | Self::TooManyTenantHolds => "too_many_holds",
             Self::TooManyLimits => "too_many_limits",
+            Self::TooManyImages => "too_many_images",
         }
     }
 
     fn hint(&self) -> Option<String> {
         Some(match self {
+            Self::TooManyImages => "`botferry images unmap` removes one".into(),
             Self::BelowMark { mark, .. } => {
                 format!("remove it if newer processes serve; if none does, {}", way_back(*mark))
             }

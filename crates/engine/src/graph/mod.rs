@@ -31,6 +31,7 @@ mod strand;
 mod subbot;
 mod template;
 mod tool;
+mod toolchain;
 mod unwind;
 mod value;
 
@@ -51,4 +52,5 @@ pub use secrets::{RUN_SECRETS_BYTES_MAX, SECRETS_DIR_VARIABLE, Secrets};
 pub use store::{STATE_BYTES_MAX, output_node};
 pub use subbot::SUBBOT_DEPTH_MAX;
 pub use tool::TOOLS_IN_FLIGHT_MAX;
+pub use toolchain::{Needs, PROGRAMS_WAIVER};
 pub use value::{Excess, VALUE_BYTES_MAX, VALUE_DEPTH_MAX};

@@ -66,7 +66,7 @@ fn resolve<'a>(
     for chunk in chunks {
         let code: Cow<str> = match chunk {
             Chunk::Text("") => continue,
-            Chunk::Text(text) => scene.run.secrets.relocate(text),
+            Chunk::Text(text) => scene.run.relocate(text),
             Chunk::Slot(slot) => {
                 let found = scene.run.secrets.reveal(scene.look_up(&slot.reference)?)?;
                 match &*found {

@@ -1,6 +1,7 @@
 //! What the strands of one run share: the root's, or a child's while it executes.
 
 use std::{
+    borrow::Cow,
     cell::RefCell,
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -26,6 +27,8 @@ use super::{
 
 /// Enough for foreaches that nest, each over its own JSON text.
 const PARSED_TEXTS_MAX: usize = 4;
+/// Where bots that were written for containers expect their own bundle.
+const USUAL_BUNDLE_DIR: &str = "/run/iterion/bundle";
 
 pub(super) struct Run {
     pub id: RunId,
@@ -127,11 +130,22 @@ impl Run {
             Value::Object(fields) => fields.values_mut().try_for_each(&mut expand),
             Value::String(text) => {
                 let variable = |name: &str| self.variable(environment, name);
-                *text = expand_text(&self.secrets.relocate(text), Dialect::Var, variable)?;
+                *text = expand_text(&self.relocate(text), Dialect::Var, variable)?;
                 *bytes = value::within_limit(*bytes + text.len())?;
                 Ok(())
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Points a bot's own text at the places where its bundle and its secret files really are.
+    pub fn relocate<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let text = self.secrets.relocate(text);
+        match self.variables.iter().find(|(name, _)| name == "BUNDLE_DIR") {
+            Some((_, bundle)) if text.contains(USUAL_BUNDLE_DIR) => {
+                text.replace(USUAL_BUNDLE_DIR, bundle).into()
+            }
+            _ => text,
         }
     }
 

@@ -202,8 +202,7 @@ impl Granted {
     }
 
     /// A model is given no value, but the variable from which its shell can read it.
-    pub fn for_model(&self, text: &str) -> String {
-        let text = self.relocate(text).into_owned();
+    pub fn for_model(&self, text: String) -> String {
         self.of_kind(false)
             .fold(text, |text, item| text.replace(&self.shown(item), &item.expansion))
     }

@@ -168,6 +168,7 @@ impl Admission<'_> {
             deltas: Vec::new(),
             open: Vec::new(),
             meters: BTreeMap::new(),
+            usage_by_day: BTreeMap::new(),
             heir_of: predecessor.map(|(run, _)| run.session_owner().clone()),
             children: Vec::new(),
             losses: Vec::new(),

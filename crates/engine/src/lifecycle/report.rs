@@ -44,7 +44,7 @@ impl Run {
             Happening::ChildEnded { run_id, outcome, outputs } => {
                 self.end_child(run_id, End::of(outcome.clone(), at), Some(outputs.clone()));
             }
-            Happening::Used(operations, used) => self.charge(operations, used),
+            Happening::Used(operations, used) => self.charge(at, operations, used),
             Happening::Log(run_id, log) => {
                 self.journal.append(at, run_id, EventKind::Log(log.clone()));
             }
@@ -54,7 +54,8 @@ impl Run {
         }
     }
 
-    fn charge(&mut self, operations: &[Operation], used: &Metered) {
+    fn charge(&mut self, at: Timestamp, operations: &[Operation], used: &Metered) {
+        *self.usage_by_day.entry(crate::day_of(at)).or_default() += used.usage;
         if let Some(attempt) = self.attempts.last_mut() {
             attempt.usage += used.usage;
         }

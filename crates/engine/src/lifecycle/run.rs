@@ -50,6 +50,8 @@ pub struct Run {
     /// What those of them that call a model have used, by key.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub meters: BTreeMap<String, Metered>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub usage_by_day: BTreeMap<String, Tally>,
     /// The earliest run whose sessions this one goes on writing, if that is not itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub heir_of: Option<RunId>,

@@ -46,6 +46,9 @@ pub struct RunSummary {
     /// With that of its children, and without that of the run which it continues.
     #[serde(default)]
     pub usage: Tally,
+    /// Of a root run, by the date in UTC.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub usage_by_day: BTreeMap<String, Tally>,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
@@ -159,6 +162,7 @@ impl Run {
             rehearsal: self.launch.rehearsal,
             warnings: self.launch.warnings.clone(),
             usage: child.map_or_else(|| self.usage(), |child| child.usage),
+            usage_by_day: child.map_or_else(|| self.usage_by_day.clone(), |_| BTreeMap::new()),
             created_at: child.map_or(self.created_at, |child| child.started_at),
             started_at: child.map(|c| c.started_at).or(attempts.first().map(|a| a.started_at)),
             ended_at: end.map(|end| end.at),

@@ -29,7 +29,7 @@ mcp_server unused:
 agent a:
   model: "${MODEL:-openai/small}"
   system: "Help {{vars.who}}{{vars.none}} with {{input.absent}}."
-  tools: [bash, tree, mcp.files.list]
+  tools: [bash, lsp, mcp.files.list]
   deny: ["Bash(rm:*)"]
   reasoning_effort: ultracode
   images: ["{{vars.who}}.png"]

@@ -50,8 +50,11 @@ impl Feature {
         Self("supervisors", Waivable, "no supervisor would watch the run");
     const CAPABILITIES: Self =
         Self("capabilities", Waivable, "there is no board for agents to act on");
-    const SANDBOX: Self =
-        Self("sandbox", Waivable, "tools would run on the runner, not in the container described");
+    const SANDBOX: Self = Self(
+        crate::plan::SANDBOX,
+        Waivable,
+        "tools would run on the runner, unless a pool stands in for the image",
+    );
     const DEVBOX: Self = Self("devbox", Waivable, "the devbox toolchain would not be installed");
     const NETWORK: Self = Self("network", Waivable, "network rules would not be enforced");
     const MEMORY: Self = Self("memory", Waivable, "nothing would be remembered between runs");

@@ -13,9 +13,10 @@ pub const FALLBACK_CAUSES: [&str; 5] =
 /// The feature under whose waiver an agent goes without the tools that its backend lacks.
 pub const MISSING_TOOLS: &str = "missing-tools";
 
-/// Under the language's names, then under Claude Code's.
+/// Under the language's names, under the others that bots use, and under Claude Code's.
 const CLAW_TOOLS: &str = "bash read_file write_file file_edit glob grep web_fetch skill ask_user \
-    structured_output Bash Read Write Edit Glob Grep WebFetch Skill AskUserQuestion";
+    git_diff git_log git_status structured_output list_files run_command search_codebase tree \
+    Bash Read Write Edit Glob Grep WebFetch Skill AskUserQuestion";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -38,6 +39,15 @@ impl Backend {
         })
     }
 
+    /// What it starts, unless the node has a `command`.
+    pub fn program(self) -> Option<&'static str> {
+        match self {
+            Self::Claw => None,
+            Self::ClaudeCode => Some("claude"),
+            Self::Codex => Some("codex"),
+        }
+    }
+
     /// Which tools a CLI has depends on its version, so only the run can tell.
     pub fn lacks_tool(self, tool: &str) -> bool {
         self == Self::Claw
@@ -51,7 +61,9 @@ impl Backend {
         let is_set = |name| agent.both(name).next().is_some();
         let tools = agent.get("tools").as_array().map_or(&[][..], Vec::as_slice);
         let lacks_shell = !tools.is_empty()
-            && !tools.iter().any(|tool| matches!(tool.as_str(), Some("bash" | "Bash")));
+            && !tools
+                .iter()
+                .any(|tool| matches!(tool.as_str(), Some("bash" | "Bash" | "run_command")));
         let restriction = match self {
             Self::ClaudeCode | Self::Codex if mode == "ask" || is_set("ask") => {
                 "`permission: ask` or `ask` rules"

@@ -9,6 +9,7 @@ mod draw;
 mod expr;
 mod graph;
 mod node;
+mod sandbox;
 mod secrets;
 mod template;
 mod validate;
@@ -25,6 +26,7 @@ pub use self::{
     expr::*,
     graph::*,
     node::*,
+    sandbox::*,
     secrets::*,
     template::*,
     values::*,

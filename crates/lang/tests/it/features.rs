@@ -32,7 +32,8 @@ fn each_feature_is_listed_with_its_effect() {
         (agent("backend: claude_code\n  ask: [Bash]"), "Refused restrictions"),
         (agent("backend: \"${B:-codex}\"\n  tools: [read_file]"), "Refused restrictions"),
         (agent("deny: [Bash]\n  fallbacks:\n    b:\n      backend: codex"), "Refused restrictions"),
-        (agent("tools: [Read, tree, mcp.a.b]"), "Waivable missing-tools"),
+        (agent("tools: [Read, tree, git_diff, mcp.a.b]"), ""),
+        (agent("tools: [Read, lsp]"), "Waivable missing-tools"),
         (
             agent("tools: [mcp.a.b]\nmcp_server a:\n  transport: sse\n  url: \"u\""),
             "Refused backends",

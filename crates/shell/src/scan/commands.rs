@@ -112,7 +112,7 @@ impl<'s> Scanner<'s, '_> {
         })
     }
 
-    fn redirection(&mut self) -> Scan<bool> {
+    pub(super) fn redirection(&mut self) -> Scan<bool> {
         if matches!(self.rest(), [b'<' | b'>', b'(', ..]) {
             return Ok(false);
         }
@@ -177,7 +177,7 @@ impl<'s> Scanner<'s, '_> {
         while self.eat_any(&[" ", "\t", "\\\n"]) {}
     }
 
-    fn comment(&mut self) {
+    pub(super) fn comment(&mut self) {
         loop {
             match self.peek() {
                 None | Some(b'\n') => return,

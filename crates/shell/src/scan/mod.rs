@@ -8,6 +8,7 @@ mod builtins;
 mod commands;
 mod expansions;
 mod here_documents;
+mod programs;
 mod words;
 
 use std::collections::HashSet;
@@ -17,6 +18,7 @@ use crate::guard::Guard;
 use crate::reference::{Form, Reference};
 use crate::{Piece, Site, Unsafe};
 use here_documents::HereDocument;
+pub use programs::certain_programs;
 
 /// How deep substitutions, expansions and subshells may nest. It bounds the stack; real scripts
 /// stay under ten.
@@ -54,17 +56,7 @@ pub fn scan(site: Site, pieces: &[Piece], references: &[Reference]) -> Result<Sc
             Piece::Value { .. } => source.push(VALUE),
         }
     }
-    let mut findings = Findings {
-        site,
-        references,
-        slots: Vec::new(),
-        depth: 0,
-        backticks: 0,
-        level: 0,
-        rereads_left: source.len() * REREADS_MAX,
-        assignments: Vec::new(),
-        evaluated: EVALUATED_VARIABLES.map(Vec::from).into(),
-    };
+    let mut findings = Findings::new(site, references, source.len());
     if let Some(last) = references.last() {
         source = rewrite(&source, &mut findings).map_err(|TooDeep| {
             Guard::TooDeep.refuse(references.get(findings.slots.len()).unwrap_or(last))
@@ -81,14 +73,7 @@ pub fn scan(site: Site, pieces: &[Piece], references: &[Reference]) -> Result<Sc
 }
 
 fn rewrite(source: &[u8], findings: &mut Findings) -> Scan<Vec<u8>> {
-    let mut scanner = Scanner {
-        source,
-        at: 0,
-        edits: Vec::new(),
-        here_documents: Vec::new(),
-        in_substitution: false,
-        findings,
-    };
+    let mut scanner = Scanner::new(source, findings);
     // A stray `)` ends a list of commands early.
     while scanner.peek().is_some() {
         scanner.commands()?;
@@ -123,6 +108,22 @@ struct Findings<'a> {
     assignments: Vec<(Vec<u8>, usize)>,
     /// The author's variables whose content the shell evaluates somewhere in the text.
     evaluated: HashSet<Vec<u8>>,
+}
+
+impl<'a> Findings<'a> {
+    fn new(site: Site, references: &'a [Reference<'a>], source_bytes: usize) -> Self {
+        Self {
+            site,
+            references,
+            slots: Vec::new(),
+            depth: 0,
+            backticks: 0,
+            level: 0,
+            rereads_left: source_bytes * REREADS_MAX,
+            assignments: Vec::new(),
+            evaluated: EVALUATED_VARIABLES.map(Vec::from).into(),
+        }
+    }
 }
 
 struct Scanner<'s, 'a> {
@@ -160,7 +161,12 @@ impl Span<'_> {
     }
 }
 
-impl<'s> Scanner<'s, '_> {
+impl<'s, 'a> Scanner<'s, 'a> {
+    fn new(source: &'s [u8], findings: &'s mut Findings<'a>) -> Self {
+        let (edits, here_documents) = Default::default();
+        Self { source, at: 0, edits, here_documents, in_substitution: false, findings }
+    }
+
     fn rest(&self) -> &'s [u8] {
         &self.source[self.at..]
     }

@@ -165,7 +165,8 @@ impl Task {
             }
         }
         let schema = fields.as_deref().map(reply::schema);
-        let [system, user] = [joined(system), user].map(|text| scene.run.secrets.for_model(&text));
+        let [system, user] = [joined(system), user]
+            .map(|text| scene.run.secrets.for_model(scene.run.relocate(&text).into()));
         Ok(Brief { system, user, schema, images })
     }
 
