@@ -55,7 +55,7 @@ impl ApiError {
             "invalid_request" => StatusCode::BAD_REQUEST,
             "unauthorized" => StatusCode::UNAUTHORIZED,
             "forbidden" | "pool_forbidden" => StatusCode::FORBIDDEN,
-            "queue_full" => StatusCode::TOO_MANY_REQUESTS,
+            "queue_full" | "too_many_downloads" => StatusCode::TOO_MANY_REQUESTS,
             "method_not_allowed" => StatusCode::METHOD_NOT_ALLOWED,
             "request_too_large" => StatusCode::PAYLOAD_TOO_LARGE,
             "service_unavailable" | "may_have_started" | "process_retired" => {

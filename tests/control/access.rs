@@ -248,3 +248,24 @@ async fn a_tenants_admin_holds_only_its_own_code() {
     site.json(0, "--tenant red release --bot job").await;
     assert_eq!(site.json(0, "hold").await["holds"].as_array().unwrap().len(), 2);
 }
+
+#[tokio::test]
+async fn downloads_that_nobody_reads_take_only_their_tenants_places() {
+    let site = Site::cluster().await;
+    site.write("job/main.bot", one_tool("truncate -s 32M large; echo hi > small"));
+    let (red, launch) = (admin_of_new(&site, "red").await, json!({"bot": "job"}));
+    let (theirs, ours) = tokio::try_join!(red.run(&launch), site.api().run(&launch)).unwrap();
+    let download = async |api: &Api, run: &Value, file: &str| {
+        let path = format!("/api/runs/{}/files/{file}", id(run));
+        api.request(Method::GET, &path).send().await.unwrap()
+    };
+    let mut unread = Vec::new();
+    for _ in 0..16 {
+        unread.push(download(&red, &theirs, "large").await.error_for_status().unwrap());
+    }
+    assert_eq!(download(&red, &theirs, "small").await.status(), 429);
+    assert_eq!(download(site.api(), &ours, "small").await.text().await.unwrap(), "hi\n");
+    unread.pop();
+    let has_place = async || download(&red, &theirs, "small").await.error_for_status().ok();
+    until("a place to be free", has_place).await.unwrap();
+}

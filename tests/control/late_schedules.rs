@@ -70,3 +70,15 @@ async fn a_schedule_that_an_open_transaction_locks_delays_no_other() {
     session.abort_transaction().await.unwrap();
     when(&site, "locked", |statuses| statuses.contains(&"missed")).await;
 }
+
+#[tokio::test]
+async fn a_long_backfill_goes_on_in_order_after_it_has_given_way() {
+    let site = Site::without_runner().await;
+    site.write("job/main.bot", one_tool("true"));
+    site.json(0, "schedules create s job --cron @yearly").await;
+    site.json(0, "schedules backfill s --from 1971-01-01T00:00:00Z --to 2025-01-01T00:00:00Z")
+        .await;
+    let list = when(&site, "s", |statuses| !statuses.contains(&"pending")).await;
+    assert_eq!(column(&list, "status"), ["launched"; 55]);
+    assert!(list.as_array().unwrap().is_sorted_by_key(|one| one["runs"][0]["run_id"].as_str()));
+}

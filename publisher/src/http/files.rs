@@ -1,7 +1,12 @@
 //! Routes that move files: a run's workspace out, and a collection's layers in.
 
 use schemars::JsonSchema;
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    collections::HashMap,
+    io,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
 use axum::{Json, body::Body, extract::State, response::NoContent};
 use botferry_bundle::{LAYER_STORED_BYTES_MAX, verify_stored};
@@ -12,7 +17,7 @@ use bytes::Bytes;
 use quick_cache::{Weighter, sync::Cache};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::sync::mpsc;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::{
     Routes, Shared,
@@ -26,6 +31,8 @@ use crate::{
 
 /// Holds two workspaces of the largest size.
 const LISTED_ENTRIES_MAX: u64 = 2 * ENTRIES_MAX as u64;
+/// Each keeps one of the threads that all tenants share, for as long as its client likes.
+const TENANT_DOWNLOADS_MAX: usize = 16;
 
 pub fn routes(routes: &mut Routes) {
     routes.add("GET /api/runs/{id}/files", View, "list_files", "A run's files", list);
@@ -146,6 +153,22 @@ impl io::Write for Pipe {
     }
 }
 
+/// The places for each tenant's downloads.
+#[derive(Default)]
+pub struct Downloads(Mutex<HashMap<Tenant, Arc<Semaphore>>>);
+
+impl Downloads {
+    fn begin(&self, tenant: &Tenant) -> Result<OwnedSemaphorePermit, ApiError> {
+        let mut tenants = self.0.lock().expect("no holder panics");
+        let places = tenants.entry(tenant.clone());
+        let places = places.or_insert_with(|| Semaphore::new(TENANT_DOWNLOADS_MAX).into());
+        places.clone().try_acquire_owned().map_err(|_| {
+            let message = format!("the tenant has {TENANT_DOWNLOADS_MAX} downloads under way");
+            ApiError::new("too_many_downloads", message).hint("try again once one has ended")
+        })
+    }
+}
+
 async fn download(
     State(publisher): Shared,
     Target { key, .. }: Target,
@@ -156,10 +179,11 @@ async fn download(
     if !entries.iter().any(|entry| entry.path == path && entry.kind == Kind::File) {
         return Err(ApiError::of(&WorkspaceError::NoSuchFile(path)));
     }
+    let place = publisher.downloads.begin(&key.tenant)?;
     let (sender, mut chunks) = mpsc::channel(2);
     let mut blobs = publisher.ledger.blocking_blobs(&key.tenant);
     tokio::task::spawn_blocking(move || {
-        let mut pipe = Pipe(sender);
+        let (mut pipe, _place) = (Pipe(sender), place);
         if let Err(error) = botferry_workspace::read(&saved, &path, &mut blobs, &mut pipe) {
             // Breaks the response off, so that a part is never taken for the whole.
             let _ = pipe.0.blocking_send(Err(error));

@@ -19,7 +19,10 @@ use std::sync::Arc;
 
 use axum::Router;
 
-pub use self::{files::Listings, table::Routes};
+pub use self::{
+    files::{Downloads, Listings},
+    table::Routes,
+};
 use crate::{ApiError, Publisher};
 
 pub type Shared = axum::extract::State<Arc<Publisher>>;

@@ -28,6 +28,8 @@ const TICKS_AT_ONCE: usize = 32;
 /// A pass goes on without a tick that takes longer.
 const TICK_WAIT_MAX: Duration = Duration::from_millis(250);
 const FIRINGS_AT_ONCE: usize = 256;
+/// Then a backfill joins the end of what is due, so that many of them cannot keep every place.
+const FIRINGS_IN_TURN_MAX: usize = 50;
 /// How long other publishers leave an occurrence to the one that fires it. This only saves work:
 /// the idempotency keys keep it from firing twice.
 pub const CLAIM_TIME: Duration = Duration::from_secs(10);
@@ -100,7 +102,7 @@ impl Publisher {
 
     /// Fires an occurrence and its followers, until one has to wait or another publisher has it.
     async fn fire_in_turn(&self, mut due: Kept<Occurrence>) -> Result<(), LedgerError> {
-        loop {
+        for _ in 0..FIRINGS_IN_TURN_MAX {
             due.value.due = Some(self.ledger.runs.clock().await?.plus(CLAIM_TIME));
             if self.ledger.commit(vec![due.replace(&due.value)]).await? == Written::Refused {
                 return Ok(());
@@ -108,9 +110,10 @@ impl Publisher {
             due.revision += 1;
             match self.fire(&mut due).await? {
                 Some(follower) => due = follower,
-                None => return Ok(()),
+                None => break,
             }
         }
+        Ok(())
     }
 
     /// Tries the runs of a claimed occurrence. Returns its follower, if that has become due.
