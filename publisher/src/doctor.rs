@@ -16,7 +16,7 @@ use botferry_types::{Coded as _, Digest, PoolName, Tenant, error_chain};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{ApiError, refusal_of};
+use crate::{ApiError, gc::shared_bucket, refusal_of};
 
 /// Above the drivers' own limits for a connection, so that their errors are the ones shown.
 const CHECK_TIME_MAX: Duration = Duration::from_secs(15);
@@ -28,8 +28,8 @@ const FIX_HOME: &str = "BOTFERRY_HOME must be writable, on a local disk with fre
 const FIX_MONGO: &str = "check the host, credentials and TLS options in BOTFERRY_MONGO_URL; it must \
     name a replica set of MongoDB 8 with a primary, and a user with readWrite on the database";
 const FIX_S3: &str = "check BOTFERRY_S3_BUCKET, BOTFERRY_S3_ENDPOINT, AWS_REGION and the AWS \
-    credentials; they need s3:GetObject, s3:PutObject and s3:ListBucket, and a store that honours \
-    `If-None-Match: *`";
+    credentials; they need s3:GetObject, s3:PutObject, s3:DeleteObject and s3:ListBucket, and a \
+    store that honours `If-None-Match: *`";
 const FIX_RABBIT: &str = "check the host, credentials and virtual host in BOTFERRY_AMQP_URL; the \
     user needs configure, write and read there, and `rabbitmq-diagnostics alarms` must show none";
 
@@ -145,7 +145,9 @@ async fn blob_store(Ledger { blobs, .. }: &Ledger) -> anyhow::Result<Vec<Check>>
     ensure!(put().await? == Put::Existed, "it overwrites an object that is to be written once");
     let fetched = blobs.get(&tenant, &digest).await.context("cannot get")?;
     ensure!(fetched == Fetched::Found(content), "it returns other bytes than it was given");
-    Ok(vec![Check::ok("blob store", "puts, gets and writes once")])
+    // Not the probe, which another doctor may be reading.
+    blobs.delete(&tenant, &Digest::of("")).await.context("cannot delete")?;
+    Ok(vec![Check::ok("blob store", "puts, gets, writes once and deletes")])
 }
 
 async fn broker(Ledger { broker, window, .. }: &Ledger) -> anyhow::Result<Vec<Check>> {
@@ -183,6 +185,11 @@ async fn fleet(ledger: &Ledger, is_cluster: bool) -> anyhow::Result<Vec<Check>> 
         )
     });
     let mut checks = Check::unless(holds.collect(), "holds", "none");
+    checks.extend(
+        shared_bucket(ledger).await?.map(|refusal| {
+            Check::problem("bucket", refusal.error, refusal.hint.unwrap_or_default())
+        }),
+    );
     if !is_cluster {
         return Ok(checks);
     }

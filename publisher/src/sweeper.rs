@@ -168,9 +168,15 @@ impl Publisher {
     }
 
     pub(crate) async fn pay(&self, record: &mut Record) -> Result<(), ApiError> {
-        if record.run().state == State::Held {
+        match (&record.run().state, record.is_in_line()) {
             // Its hold may have been released while a runner was holding it.
-            self.release_unless_barred(record, &self.ledger.fleet().await?).await?;
+            (State::Held, true) => {
+                self.release_unless_barred(record, &self.ledger.fleet().await?).await?;
+            }
+            // An older build's row, which nothing else would wake. A runner holds it again.
+            (State::Held, false) => self.advance(record, &Command::Release).await?,
+            (State::Delayed { .. }, false) => self.advance(record, &Command::BackoffPassed).await?,
+            _ => {}
         }
         let run = record.run();
         self.ledger.project(run, |_| true).await?;

@@ -7,8 +7,13 @@ use botferry_ledger::{DEBT_NOTICE, LedgerError, Line, PLACE_NOTICE};
 use botferry_types::{RunKey, error_chain};
 
 use crate::{
-    ApiError, Publisher, callbacks::Courier, relay::Relay, schedules::Timekeeper,
-    sharing::announced, sweeper::Chore,
+    ApiError, Publisher,
+    callbacks::Courier,
+    gc::{MARKER_INTERVAL, mark_bucket},
+    relay::Relay,
+    schedules::Timekeeper,
+    sharing::announced,
+    sweeper::Chore,
 };
 
 const PASS_INTERVAL: Duration = Duration::from_secs(1);
@@ -53,6 +58,7 @@ impl Upkeep {
         tokio::join!(
             outbox.record_confirms(),
             self.publisher.collect_garbage_periodically(),
+            repeat!("marking the bucket", MARKER_INTERVAL, mark_bucket(ledger, None)),
             repeat!("the relay", PASS_INTERVAL, unconfirmed.send_unconfirmed()),
             repeat!("the check for lost messages", LOST_MESSAGE_INTERVAL, lost.send_lost()),
             repeat!("firing schedules", PASS_INTERVAL, timekeeper.fire_due()),

@@ -230,6 +230,91 @@ async fn a_record_goes_with_its_run_unless_it_is_due_and_keeps_what_it_names_unt
     assert_eq!(left, ["due".into(), "live".into()]);
 }
 
+async fn assert_finds_the_bucket_shared(site: &Site) {
+    let report = site.json(1, "gc").await;
+    assert_eq!(report["removed"]["blobs"], 0);
+    assert_mentions(&report["stopped"], &["bucket_shared", "--claim-bucket"]);
+    assert_mentions(site.text(1, "doctor").await.stdout, &["another database", "--claim-bucket"]);
+}
+
+#[tokio::test]
+async fn databases_that_share_a_bucket_remove_nothing_until_one_claims_it() {
+    let (ours, mut theirs) = tokio::try_join!(Cluster::shared(), Cluster::shared()).unwrap();
+    theirs.bucket = ours.bucket.clone();
+    let publisher = collector(&ours, &[NO_GRACE]).await;
+    let ours = Site::of(ours, publisher);
+    gc(ours.api()).await;
+    let bucket = Bucket::of(&theirs);
+    let marker = bucket.get("v1/marker").await;
+
+    // It never collects, and is noticed all the same.
+    let publisher = collector(&theirs, &[NO_GRACE, ("BOTFERRY_GC_INTERVAL", "0s")]).await;
+    let theirs = Site::of(theirs, publisher);
+    theirs.api().launch(&json!({"source": one_tool("true")})).await.unwrap();
+    let is_marked = || async { (bucket.get("v1/marker").await != marker).then_some(()) };
+    until("their marker", is_marked).await.unwrap();
+    let needed = bucket.objects().await;
+    for site in [&ours, &ours, &theirs] {
+        assert_finds_the_bucket_shared(site).await;
+    }
+    assert_eq!(bucket.objects().await.keys().filter(|key| needed.contains_key(*key)).count(), 3);
+
+    drop(theirs);
+    ours.json(0, "gc --claim-bucket").await;
+    gc(ours.api()).await;
+    assert!(bucket.objects().await.is_empty());
+    let claims = ours.json(0, "audit list --action gc.bucket_claimed").await;
+    assert_eq!(column(&claims["audit"], "actor"), ["admin"]);
+}
+
+#[tokio::test]
+async fn a_database_from_a_backup_leaves_newer_blobs_alone() {
+    let site = embedded(&[NO_GRACE]);
+    site.json(0, "gc").await;
+    let files = ["runs.sqlite", "runs.sqlite-wal", "runs.sqlite-shm"];
+    let files = files.map(|name| site.directory.join("store/store").join(name));
+    let backup = files.each_ref().map(|file| fs::read(file).unwrap_or_default());
+    site.write("job/main.bot", one_tool("true"));
+    site.json(0, "launch job").await;
+    site.json(0, "gc").await;
+    let newer = blob_files(&site);
+
+    files.iter().zip(backup).for_each(|(file, content)| fs::write(file, content).unwrap());
+    assert_eq!(site.run_count().await, 0);
+    for _ in 0..2 {
+        assert_finds_the_bucket_shared(&site).await;
+    }
+    assert_eq!(blob_files(&site), newer);
+}
+
+#[tokio::test]
+async fn doctor_finds_a_bucket_that_refuses_deletions() {
+    let race = Race::new("DELETE").await;
+    race.valve.refuse();
+    let report = race.collector.api().post("/api/doctor", &json!({})).await.unwrap().body;
+    assert_mentions(&report, &["cannot delete", "403", "s3:DeleteObject"]);
+}
+
+#[tokio::test]
+async fn a_workspace_stays_whole_though_an_older_run_mentions_its_index() {
+    let mut site = Site::cluster().await;
+    site.write("job/main.bot", one_tool("true"));
+    site.write("saves/main.bot", one_tool("echo kept > file"));
+    site.stop_runner();
+    // More than a pass reads at once.
+    let launches = vec![json!({"bot": "job", "pool": "idle", "labels": {"note": "NOTE"}}); 130];
+    site.api().post("/api/runs/batch", &json!({"launches": launches})).await.unwrap();
+    site.new_runner().await;
+    let saved = site.json(0, "run saves").await;
+    let runs = collection(&site, "runs").await;
+    let row = runs.find_one(doc! {"run_id": id(&saved)}).await.unwrap().unwrap();
+    let body: Value = serde_json::from_str(row.get_str("body").unwrap()).unwrap();
+    let index = body["progress"]["workspace"]["index"].as_str().unwrap();
+    let noted = doc! {"$replaceOne": {"input": "$body", "find": "NOTE", "replacement": index}};
+    runs.update_many(doc! {}, vec![doc! {"$set": {"body": noted}}]).await.unwrap();
+    assert_eq!(gc(collector(site.settings(), &[NO_GRACE]).await.api()).await["blobs"], 0);
+}
+
 /// A cluster in which a second publisher collects, through a valve on its way to the bucket.
 struct Race {
     site: Site,

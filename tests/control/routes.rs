@@ -50,7 +50,9 @@ pub async fn furnish(site: &Site, owner: &Api) -> String {
 async fn documents(site: &Site, collection: &str, fields: Document) -> Vec<Document> {
     let client = mongodb::Client::with_uri_str(&site.settings().mongo_url).await.unwrap();
     let collection = client.default_database().unwrap().collection(collection);
-    let found = collection.find(doc! {}).projection(fields).sort(doc! {"_id": 1}).await.unwrap();
+    // A publisher writes these by itself.
+    let asked_for = doc! {"kind": {"$nin": ["bucket", "gc"]}};
+    let found = collection.find(asked_for).projection(fields).sort(doc! {"_id": 1}).await.unwrap();
     found.try_collect().await.unwrap()
 }
 

@@ -27,14 +27,14 @@ impl Bucket {
         Self { client: aws_sdk_s3::Client::from_conf(config.build()), name: cluster.bucket.clone() }
     }
 
-    /// Each key, with its object's size, tag and time. A rewrite changes the time.
+    /// Each blob's key, with its object's size, tag and time. A rewrite changes the time.
     pub async fn objects(&self) -> BTreeMap<String, (i64, String)> {
         let listing = self.client.list_objects_v2().bucket(&self.name).send().await.unwrap();
         let objects = listing.contents.unwrap_or_default().into_iter().map(|object| {
             let version = format!("{:?} {:?}", object.e_tag, object.last_modified);
             (object.key.unwrap(), (object.size.unwrap(), version))
         });
-        objects.collect()
+        objects.filter(|(key, _)| key != "v1/marker").collect()
     }
 
     pub async fn largest_key(&self) -> String {

@@ -177,11 +177,7 @@ pub enum Command {
     #[command(subcommand)]
     Dlq(Dlq),
     /// Remove what is past its retention period, and the blobs that nothing needs
-    Gc {
-        /// Only count what would go
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Gc(crate::gc::Options),
     /// Check each service, permission and setting, and say how to fix what is wrong
     ///
     /// With BOTFERRY_URL, the publisher checks its cluster. With the servers' own settings in the

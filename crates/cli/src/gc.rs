@@ -9,12 +9,25 @@ use crate::{
     output::{Exit, Output},
 };
 
-pub async fn execute(client: &Client, output: &Output, dry_run: bool) -> Result<Exit, ApiError> {
-    let report: GcReport = post(client, &["gc"], &json!({"dry_run": dry_run}), None).await?;
+#[derive(clap::Args, serde::Serialize)]
+pub struct Options {
+    /// Only count what would go
+    #[arg(long)]
+    dry_run: bool,
+    /// Say that no other database needs the bucket, after a restore or once it has moved out
+    #[arg(long, conflicts_with = "dry_run")]
+    claim_bucket: bool,
+}
+
+pub async fn execute(client: &Client, output: &Output, options: Options) -> Result<Exit, ApiError> {
+    let report: GcReport = post(client, &["gc"], &json!(options), None).await?;
     output.result(&report, || describe(&report));
     for stop in &report.stopped {
         let place = stop.tenant.as_ref().map(|tenant| format!(" in tenant `{tenant}`"));
         output.note(&format!("error: stopped{}: {}", place.unwrap_or_default(), stop.cause));
+        if let Some(hint) = &stop.cause.hint {
+            output.note(&format!("hint: {hint}"));
+        }
     }
     Ok(if report.stopped.is_empty() { Exit::Done } else { Exit::Failed })
 }

@@ -60,7 +60,7 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Tenants(command) => access::tenants(&connect().await?, output, command).await,
         Command::Tokens(command) => access::tokens(&connect().await?, output, command).await,
         Command::Bots(command) => bots::execute(&connect().await?, output, command).await,
-        Command::Gc { dry_run } => gc::execute(&connect().await?, output, dry_run).await,
+        Command::Gc(options) => gc::execute(&connect().await?, output, options).await,
         Command::Schedules(command) => schedules::execute(&connect().await?, output, command).await,
         Command::Webhooks(command) => webhooks::webhooks(&connect().await?, output, command).await,
         Command::Callbacks(command) => {

@@ -3,6 +3,7 @@
 //! Every removal is a compare-and-set, so passes may overlap and may die at any point. Tenants
 //! share no blob, so a doubt about one tenant holds up no other.
 
+mod bucket;
 mod pass;
 mod route;
 mod settings;
@@ -13,15 +14,19 @@ use std::{
 };
 
 use botferry_ledger::{Kind, LedgerError};
-use botferry_store::Written;
+use botferry_store::{RecordWrite, Written};
 use botferry_types::{Digest, Tenant, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use self::pass::Pass;
-pub use self::{route::routes, settings::Retention};
+pub use self::{
+    bucket::{MARKER_INTERVAL, mark_bucket, shared_bucket},
+    route::routes,
+    settings::Retention,
+};
+use self::{pass::Pass, route::GcRequest};
 use crate::{ApiError, Caller, Publisher, access::Role};
 
 /// How late a periodic pass can be.
@@ -81,21 +86,23 @@ impl Kind for Turn {
 }
 
 impl Publisher {
-    async fn collect_garbage(&self, caller: &Caller, dry_run: bool) -> GcReport {
+    async fn collect_garbage(&self, caller: &Caller, request: GcRequest) -> GcReport {
+        let GcRequest { dry_run, claim_bucket } = request;
         let _alone = self.collector.one_at_a_time.lock().await;
         let retention = &self.collector.retention;
         let (mut removed, mut stopped) = (Removed::default(), Vec::new());
-        let mut stop = |tenant: Option<Tenant>, error: LedgerError| {
-            let cause = ApiError::from(error);
+        let mut stop = |tenant: Option<Tenant>, cause: ApiError| {
             let name = tenant.as_ref().map(Tenant::as_str);
             tracing::warn!(tenant = name, error = cause.error, "garbage collection has stopped");
             stopped.push(GcStop { tenant, cause });
         };
-        let tenants = self.objects_by_tenant().await.map_err(|error| stop(None, error));
+        let claim = claim_bucket && !dry_run;
+        let claim = claim.then(|| caller.audit("gc.bucket_claimed", "store", json!({})));
+        let tenants = self.objects_by_tenant(claim).await.map_err(|cause| stop(None, cause));
         for (tenant, objects) in tenants.unwrap_or_default() {
             let pass = Pass::new(&self.ledger, &tenant, objects, retention, dry_run, &mut removed);
             if let Err(error) = pass.run().await {
-                stop(Some(tenant), error);
+                stop(Some(tenant), error.into());
             }
         }
         if !dry_run && removed != Removed::default() {
@@ -115,13 +122,19 @@ impl Publisher {
         }
     }
 
-    /// Every tenant that has anything stored, with the sizes of its objects.
+    /// Every tenant that has anything stored, with the sizes of its objects. Refused unless they
+    /// are all this database's.
     async fn objects_by_tenant(
         &self,
-    ) -> Result<BTreeMap<Tenant, HashMap<Digest, u64>>, LedgerError> {
-        let tenants = self.ledger.runs.tenants().await?.into_iter();
+        claim: Option<RecordWrite>,
+    ) -> Result<BTreeMap<Tenant, HashMap<Digest, u64>>, ApiError> {
+        mark_bucket(&self.ledger, claim).await?;
+        if let Some(refusal) = shared_bucket(&self.ledger).await? {
+            return Err(refusal);
+        }
+        let tenants = self.ledger.runs.tenants().await.map_err(LedgerError::from)?.into_iter();
         let mut tenants: BTreeMap<_, _> = tenants.map(|tenant| (tenant, HashMap::new())).collect();
-        for object in self.ledger.blobs.list().await? {
+        for object in self.ledger.blobs.list().await.map_err(LedgerError::from)? {
             tenants.entry(object.tenant).or_default().insert(object.digest, object.bytes);
         }
         Ok(tenants)
@@ -137,7 +150,9 @@ impl Publisher {
         loop {
             tokio::time::sleep(interval.min(TURN_CHECK_INTERVAL_MAX)).await;
             match self.take_turn(interval).await {
-                Ok(Written::Applied) => drop(self.collect_garbage(&caller, false).await),
+                Ok(Written::Applied) => {
+                    drop(self.collect_garbage(&caller, GcRequest::default()).await)
+                }
                 Ok(Written::Refused) => {}
                 Err(error) => tracing::warn!(%error, "garbage collection has to wait"),
             }

@@ -35,8 +35,10 @@ pub fn routes(routes: &mut Routes) {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct GcRequest {
-    dry_run: bool,
+pub struct GcRequest {
+    pub dry_run: bool,
+    /// Says that no other database needs the bucket. A dry run ignores it.
+    pub claim_bucket: bool,
 }
 
 /// A JSON body that keeps its connection alive with leading newlines until its value is ready.
@@ -66,9 +68,9 @@ impl<T: JsonSchema> Described for Awaited<T> {
 async fn collect(
     State(publisher): Shared,
     caller: Caller,
-    JsonBody(GcRequest { dry_run }): JsonBody<GcRequest>,
+    JsonBody(request): JsonBody<GcRequest>,
 ) -> Awaited<GcReport> {
-    Awaited(tokio::spawn(async move { publisher.collect_garbage(&caller, dry_run).await }))
+    Awaited(tokio::spawn(async move { publisher.collect_garbage(&caller, request).await }))
 }
 
 #[cfg(test)]

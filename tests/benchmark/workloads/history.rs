@@ -1,13 +1,13 @@
 //! Launching and listing in a store of many runs, and in one of ten times as many.
 //!
-//! The stores are two clusters without runners, filled through the API. They take turns, so that
-//! drift hits both alike. The filters match only the oldest runs, which is the worst case for a
-//! list that lacks an index.
+//! The stores are two clusters, filled with completed runs by a runner that then stops. They take
+//! turns, so that drift hits both alike. The filters match only the oldest runs, which is the worst
+//! case for a list that lacks an index.
 
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use botferry_harness::{Cluster, Server};
+use botferry_harness::{Cluster, Server, until};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
@@ -42,17 +42,27 @@ impl Store {
             let run_id = api.launch(&labelled("old")).await?;
             api.post(&format!("/api/runs/{run_id}/cancel"), &json!({})).await?.success()?;
         }
-        let launch = labelled("new");
+        let (launch, runner) = (labelled("new"), cluster.start_runner().await?);
         let batch = async |first: usize| {
             let request = json!({"launches": vec![&launch; BATCH_LAUNCHES.min(runs - first)]});
             let reply = api.post("/api/runs/batch", &request).await?.success()?;
-            let mut results = reply["results"].as_array().context("no results")?.iter();
-            let refused = results.find(|result| result["status"] != 202);
+            let results = reply["results"].as_array().context("no results")?;
+            let refused = results.iter().find(|result| result["status"] != 202);
             ensure!(refused.is_none(), "a launch was refused: {refused:?}");
+            let last = results.last().and_then(|result| result["run"]["run_id"].as_str());
+            let last = api.wait(last.context("no run")?).await?;
+            ensure!(last["status"] == "completed", "a run did not complete: {last}");
             Ok(())
         };
         let batches = stream::iter((PAGE_RUNS..runs).step_by(BATCH_LAUNCHES)).map(batch);
         batches.buffer_unordered(BATCHES_AT_ONCE).try_collect::<()>().await?;
+        for status in ["queued", "running"] {
+            let path = format!("/api/runs?limit=1&status={status}");
+            let is_drained =
+                || async { (api.get(&path).await.ok()?.body["runs"] == json!([])).then_some(()) };
+            until("every run to end", is_drained).await?;
+        }
+        drop(runner);
         settle(&[&publisher]).await?;
         let (launches, lists) = Default::default();
         Ok(Self { publisher, launch, launches, lists, _cluster: cluster })

@@ -1,4 +1,4 @@
-//! A way to the bucket that holds back some requests for blobs until it is opened.
+//! A way to the bucket that holds back some requests for blobs until it is opened, or refuses them.
 
 use tokio::{
     io::{AsyncReadExt as _, AsyncWriteExt as _},
@@ -10,6 +10,7 @@ use tokio::{
 struct State {
     held: usize,
     is_open: bool,
+    refuses: bool,
 }
 
 pub struct Valve {
@@ -39,6 +40,10 @@ impl Valve {
         tokio::time::timeout(botferry_harness::PATIENCE, reached).await.unwrap().unwrap();
     }
 
+    pub fn refuse(&self) {
+        self.state.send_modify(|state| state.refuses = true);
+    }
+
     pub fn open(&self) {
         self.state.send_modify(|state| state.is_open = true);
     }
@@ -57,13 +62,21 @@ async fn relay(
         while let Ok(bytes @ 1..) = requests.read(&mut buffer).await {
             let text = String::from_utf8_lossy(&buffer[..bytes]);
             if text.starts_with(method) && text.contains("/sha256/") {
+                if state.borrow().refuses {
+                    return true;
+                }
                 state.send_modify(|state| state.held += 1);
                 state.subscribe().wait_for(|state| state.is_open).await.map(drop).unwrap();
             }
             if to_server.write_all(&buffer[..bytes]).await.is_err() {
-                return;
+                break;
             }
         }
+        false
     };
-    tokio::select! { () = forward => {}, _ = tokio::io::copy(&mut replies, &mut to_client) => {} }
+    let back = tokio::io::copy(&mut replies, &mut to_client);
+    if tokio::select! { is_refused = forward => is_refused, _ = back => false } {
+        let refusal = b"HTTP/1.1 403 Forbidden\r\ncontent-length: 0\r\nconnection: close\r\n\r\n";
+        to_client.write_all(refusal).await.unwrap();
+    }
 }

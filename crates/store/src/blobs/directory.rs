@@ -15,7 +15,9 @@ use botferry_types::{Digest, Tenant};
 use bytes::Bytes;
 use tempfile::NamedTempFile;
 
-use super::{BLOB_STORED_BYTES_MAX, BlobStore, Fetched, KEY_PREFIX, Object, Put, blob_key};
+use super::{
+    BLOB_STORED_BYTES_MAX, BlobStore, Fetched, KEY_PREFIX, MARKER_KEY, Object, Put, blob_key,
+};
 use crate::{
     StoreError,
     files::{create_private_directory, sync_directory},
@@ -69,6 +71,29 @@ impl DirectoryBlobs {
         })
         .await
     }
+
+    async fn read(&self, key: String) -> Result<Fetched, StoreError> {
+        self.blocking(move |root| {
+            let file = match File::open(root.join(key)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    return check_root(root).map(|()| Fetched::Missing);
+                }
+                opened => opened?,
+            };
+            let length = file.metadata()?.len();
+            if length > BLOB_STORED_BYTES_MAX as u64 {
+                return Ok(Fetched::Oversized);
+            }
+            let mut stored = Vec::with_capacity(length as usize);
+            file.take(length).read_to_end(&mut stored)?;
+            Ok(Fetched::Found(stored.into()))
+        })
+        .await
+    }
+}
+
+fn overwrite(file: NamedTempFile, path: PathBuf) -> io::Result<()> {
+    file.persist(path).map(drop).map_err(io::Error::from)
 }
 
 fn check_root(root: &Path) -> io::Result<()> {
@@ -120,30 +145,11 @@ impl BlobStore for DirectoryBlobs {
         digest: &Digest,
         stored: Bytes,
     ) -> Result<(), StoreError> {
-        self.write(blob_key(tenant, digest), stored, |file, path| {
-            file.persist(path).map(drop).map_err(io::Error::from)
-        })
-        .await
+        self.write(blob_key(tenant, digest), stored, overwrite).await
     }
 
     async fn get(&self, tenant: &Tenant, digest: &Digest) -> Result<Fetched, StoreError> {
-        let key = blob_key(tenant, digest);
-        self.blocking(move |root| {
-            let file = match File::open(root.join(key)) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    return check_root(root).map(|()| Fetched::Missing);
-                }
-                opened => opened?,
-            };
-            let length = file.metadata()?.len();
-            if length > BLOB_STORED_BYTES_MAX as u64 {
-                return Ok(Fetched::Oversized);
-            }
-            let mut stored = Vec::with_capacity(length as usize);
-            file.take(length).read_to_end(&mut stored)?;
-            Ok(Fetched::Found(stored.into()))
-        })
-        .await
+        self.read(blob_key(tenant, digest)).await
     }
 
     async fn list(&self) -> Result<Vec<Object>, StoreError> {
@@ -170,5 +176,13 @@ impl BlobStore for DirectoryBlobs {
             unless_absent(fs::remove_file(root.join(key))).map(drop)
         })
         .await
+    }
+
+    async fn marker(&self) -> Result<Fetched, StoreError> {
+        self.read(MARKER_KEY.into()).await
+    }
+
+    async fn set_marker(&self, marker: Bytes) -> Result<(), StoreError> {
+        self.write(MARKER_KEY.into(), marker, overwrite).await
     }
 }

@@ -14,6 +14,7 @@ use crate::StoreError;
 pub const BLOB_STORED_BYTES_MAX: usize = 64 << 20;
 /// The format's version.
 const KEY_PREFIX: &str = "v1/";
+const MARKER_KEY: &str = "v1/marker";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Put {
@@ -73,6 +74,11 @@ pub trait BlobStore: Send + Sync {
 
     /// Deleting what is not there succeeds.
     async fn delete(&self, tenant: &Tenant, digest: &Digest) -> Result<(), StoreError>;
+
+    /// The one object that is no blob, through which databases notice each other.
+    async fn marker(&self) -> Result<Fetched, StoreError>;
+
+    async fn set_marker(&self, marker: Bytes) -> Result<(), StoreError>;
 }
 
 pub fn blob_key(tenant: &Tenant, digest: &Digest) -> String {

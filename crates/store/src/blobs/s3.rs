@@ -21,7 +21,9 @@ use botferry_types::{Digest, Tenant, error_chain};
 use bytes::Bytes;
 use futures::FutureExt;
 
-use super::{BLOB_STORED_BYTES_MAX, BlobStore, Fetched, KEY_PREFIX, Object, Put, blob_key};
+use super::{
+    BLOB_STORED_BYTES_MAX, BlobStore, Fetched, KEY_PREFIX, MARKER_KEY, Object, Put, blob_key,
+};
 use crate::{
     StoreError,
     limits::{check_size, within},
@@ -158,6 +160,37 @@ impl S3Blobs {
         })
         .await
     }
+
+    async fn read(&self, key: String) -> Result<Fetched, StoreError> {
+        let request = self.client.get_object().bucket(&self.bucket).key(key);
+        let found = self.call(CALL_TIME_MAX, || async {
+            match request.clone().send().await {
+                Ok(object) => Ok(Some(object)),
+                Err(error) if error.code() == Some("NoSuchKey") => Ok(None),
+                Err(error) => Err(error.into()),
+            }
+        });
+        let Some(mut object) = found.await? else { return Ok(Fetched::Missing) };
+
+        // A proxy may drop the length, so the limit is checked on the stream as well.
+        let length = object.content_length.and_then(|length| usize::try_from(length).ok());
+        if length > Some(BLOB_STORED_BYTES_MAX) {
+            return Ok(Fetched::Oversized);
+        }
+        let read = async {
+            let mut stored = Vec::with_capacity(length.unwrap_or(0));
+            while let Some(chunk) = object.body.try_next().await.map_err(Failure::unanswered)? {
+                if stored.len() + chunk.len() > BLOB_STORED_BYTES_MAX {
+                    return Ok(Fetched::Oversized);
+                }
+                stored.extend_from_slice(&chunk);
+            }
+            Ok::<_, Failure>(Fetched::Found(stored.into()))
+        };
+        let limit = transfer_time_max(length.unwrap_or(BLOB_STORED_BYTES_MAX));
+        let read = within(limit, read).await.map_err(|error| self.unavailable(error))?;
+        read.map_err(|failure| self.unavailable(failure))
+    }
 }
 
 fn check_endpoint(endpoint: &str) -> Result<(), StoreError> {
@@ -210,34 +243,7 @@ impl BlobStore for S3Blobs {
     }
 
     async fn get(&self, tenant: &Tenant, digest: &Digest) -> Result<Fetched, StoreError> {
-        let request = self.client.get_object().bucket(&self.bucket).key(blob_key(tenant, digest));
-        let found = self.call(CALL_TIME_MAX, || async {
-            match request.clone().send().await {
-                Ok(object) => Ok(Some(object)),
-                Err(error) if error.code() == Some("NoSuchKey") => Ok(None),
-                Err(error) => Err(error.into()),
-            }
-        });
-        let Some(mut object) = found.await? else { return Ok(Fetched::Missing) };
-
-        // A proxy may drop the length, so the limit is checked on the stream as well.
-        let length = object.content_length.and_then(|length| usize::try_from(length).ok());
-        if length > Some(BLOB_STORED_BYTES_MAX) {
-            return Ok(Fetched::Oversized);
-        }
-        let read = async {
-            let mut stored = Vec::with_capacity(length.unwrap_or(0));
-            while let Some(chunk) = object.body.try_next().await.map_err(Failure::unanswered)? {
-                if stored.len() + chunk.len() > BLOB_STORED_BYTES_MAX {
-                    return Ok(Fetched::Oversized);
-                }
-                stored.extend_from_slice(&chunk);
-            }
-            Ok::<_, Failure>(Fetched::Found(stored.into()))
-        };
-        let limit = transfer_time_max(length.unwrap_or(BLOB_STORED_BYTES_MAX));
-        let read = within(limit, read).await.map_err(|error| self.unavailable(error))?;
-        read.map_err(|failure| self.unavailable(failure))
+        self.read(blob_key(tenant, digest)).await
     }
 
     async fn list(&self) -> Result<Vec<Object>, StoreError> {
@@ -266,5 +272,13 @@ impl BlobStore for S3Blobs {
             Ok(())
         };
         self.call(CALL_TIME_MAX, delete).await
+    }
+
+    async fn marker(&self) -> Result<Fetched, StoreError> {
+        self.read(MARKER_KEY.into()).await
+    }
+
+    async fn set_marker(&self, marker: Bytes) -> Result<(), StoreError> {
+        self.write(MARKER_KEY.into(), marker, None).await.map(drop)
     }
 }

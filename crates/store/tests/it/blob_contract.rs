@@ -15,6 +15,7 @@ macro_rules! blob_contract {
             a_key_is_written_once_per_tenant
             a_repair_replaces_or_creates
             objects_are_listed_until_they_are_deleted
+            the_marker_is_replaced_and_never_listed
             one_of_many_racing_writers_creates
             a_store_that_is_not_there_is_an_outage
             the_largest_blob_is_stored_and_a_larger_one_refused
@@ -46,6 +47,16 @@ pub async fn a_repair_replaces_or_creates(store: Handle) {
         store.repair(&tenant, &digest, stored.into()).await.unwrap();
         assert_eq!(store.get(&tenant, &digest).await.unwrap(), Fetched::Found(stored.into()));
     }
+}
+
+pub async fn the_marker_is_replaced_and_never_listed(store: Handle) {
+    store.prepare().await.unwrap();
+    assert_eq!(store.marker().await.unwrap(), Fetched::Missing);
+    for marker in ["first", "next"] {
+        store.set_marker(marker.into()).await.unwrap();
+        assert_eq!(store.marker().await.unwrap(), Fetched::Found(marker.into()));
+    }
+    assert_eq!(store.list().await.unwrap(), []);
 }
 
 pub async fn one_of_many_racing_writers_creates(store: Handle) {
