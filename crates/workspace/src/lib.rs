@@ -11,6 +11,7 @@ mod baseline;
 mod browse;
 mod capture;
 mod disk;
+mod each;
 mod error;
 mod index;
 mod lent;
@@ -28,6 +29,7 @@ use std::io;
 
 use botferry_types::Digest;
 pub use browse::{Entry, Kind, blobs_of, list, read};
+pub use each::read_each;
 pub use error::WorkspaceError;
 pub use index::Saved;
 pub use limits::{BLOB_BYTES_MAX, DEPTH_MAX, ENTRIES_MAX, NAME_BYTES_MAX, WORKSPACE_BYTES_MAX};
