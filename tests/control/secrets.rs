@@ -8,6 +8,8 @@ use reqwest::Method;
 use serde_json::{Value, json};
 use sha2::{Digest as _, Sha256};
 
+use crate::webhooks::standard_signature;
+
 botferry_tests::on_both!(
     a_secret_is_set_listed_and_removed_but_never_shown,
     a_value_is_data_wherever_it_stands,
@@ -286,6 +288,29 @@ async fn a_rolling_rotation_leaves_no_process_unable_to_open_a_value() {
     assert_token_is(&new[0], "set in between").await;
     let listed = new[0].api().get("/api/secrets").await.unwrap().body;
     assert_eq!(listed["secrets"][0]["key"], rotated["key"]);
+}
+
+#[tokio::test]
+async fn a_rotation_reseals_the_secrets_of_webhooks_and_callbacks() {
+    let cluster = Cluster::shared().await.unwrap();
+    let old = release(&cluster, SECRETS_KEY, "").await;
+    let hook =
+        json!({"name": "hook", "format": "standard", "launch": {"source": one_tool("true")}});
+    let hook = old[0].api().post("/api/webhooks", &hook).await.unwrap().body;
+    let signing = old[0].api().get("/api/callback-secret").await.unwrap().body;
+    stop(old).await;
+    let both = release(&cluster, NEW_KEY, SECRETS_KEY).await;
+    assert_eq!(rotate(&both[0]).await["resealed"], 2);
+    stop(both).await;
+
+    let [publisher, _runner] = release(&cluster, NEW_KEY, "").await;
+    assert_eq!(publisher.api().get("/api/callback-secret").await.unwrap().body, signing);
+    let now = jiff::Timestamp::now().as_second().to_string();
+    let signature = standard_signature(hook["secret"].as_str().unwrap(), "a", &now, "{}");
+    let delivery = publisher.api().request(Method::POST, "/api/hooks/default/hook").body("{}");
+    let delivery = delivery.header("webhook-id", "a").header("webhook-timestamp", now);
+    let reply = Reply::to(delivery.header("webhook-signature", signature)).await.unwrap();
+    assert_eq!(reply.body["outcome"], "launched");
 }
 
 #[tokio::test]

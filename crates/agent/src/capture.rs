@@ -9,6 +9,27 @@ use crate::{Halt, Host};
 
 /// Of both streams together, which are held in memory. As much as a tool node may print.
 pub const CAPTURE_BYTES_MAX: usize = 16 << 20;
+/// Kept to be masked, which comes before it is cut for a quotation.
+const TAIL_KEPT_BYTES_MAX: usize = 256 << 10;
+const TAIL_QUOTED_BYTES_MAX: usize = 2048;
+
+/// The end of what a program that lives long has printed to stderr.
+#[derive(Default)]
+pub(crate) struct Tail(Vec<u8>);
+
+impl Tail {
+    pub fn push(&mut self, bytes: &[u8]) {
+        self.0.extend_from_slice(bytes);
+        if self.0.len() > 2 * TAIL_KEPT_BYTES_MAX {
+            self.0.drain(..self.0.len() - TAIL_KEPT_BYTES_MAX);
+        }
+    }
+
+    pub fn quote(&self, host: &dyn Host) -> String {
+        let mut text = host.mask(String::from_utf8_lossy(&self.0).into());
+        text.split_off(text.ceil_char_boundary(text.len().saturating_sub(TAIL_QUOTED_BYTES_MAX)))
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Captured {

@@ -66,6 +66,13 @@ pub enum Thought {
     Sealed(String),
 }
 
+impl Thought {
+    pub fn text(&self) -> &str {
+        let (Self::Text(text) | Self::Signature(text) | Self::Sealed(text)) = self;
+        text
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Saved {

@@ -9,6 +9,7 @@ mod claw;
 mod cli;
 mod conversation;
 mod host;
+mod loopback;
 mod prices;
 mod provider;
 mod settings;

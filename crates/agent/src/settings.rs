@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, sync::OnceLock, time::Duration};
 
-use botferry_egress::{AddressRule, Egress, EgressError};
+use botferry_egress::{AddressRule, Egress, EgressError, Redirects};
 use botferry_engine::graph::KNOWN_PROVIDERS;
+use reqwest::{Client, Url, redirect::Policy};
 
 use crate::{Account, Owner, Prices};
+
+const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct ModelSettings {
@@ -46,11 +49,23 @@ pub struct Agents {
     pub settings: ModelSettings,
     pub(crate) egress: Egress,
     /// For the operator's own addresses, so it has no rule and takes the usual proxy variables.
-    pub(crate) operators_client: OnceLock<Result<reqwest::Client, EgressError>>,
+    operators_client: OnceLock<Result<Client, EgressError>>,
 }
 
 impl Agents {
     pub fn new(settings: ModelSettings, addresses: AddressRule) -> Self {
         Self { settings, egress: Egress::new(addresses), operators_client: OnceLock::new() }
+    }
+
+    /// For a provider's address. It follows no redirect, which would take the key along.
+    pub(crate) fn client_for(&self, owner: Owner, url: &Url) -> Result<Client, EgressError> {
+        match owner {
+            Owner::Tenant => self.egress.client_for(url, Redirects::Return),
+            Owner::Operator => {
+                let builder = || Client::builder().redirect(Policy::none());
+                let build = || Ok(builder().connect_timeout(CONNECT_TIME_MAX).build()?);
+                self.operators_client.get_or_init(build).clone()
+            }
+        }
     }
 }

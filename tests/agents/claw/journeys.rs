@@ -85,6 +85,37 @@ async fn the_example_loses_its_runner_halfway_and_finishes_elsewhere() {
 }
 
 #[tokio::test]
+async fn a_runner_that_has_lost_its_run_cannot_write_the_session() {
+    let mut stage = Stage::cluster().await;
+    let mut stale = stage.runner_with(&[("BOTFERRY_LEASE", "4s")]).await;
+    let agent = "agent work:\n  model: \"claude-test\"\n  user: \"Go.\"\n  session: persist\n";
+    let flow = "entry: work\n  work -> gate\n  gate -> work as again(1)\n  gate -> done";
+    let gate = "human gate:\n  instructions: \"More?\"\n";
+    stage.write("bot/main.bot", format!("dsl: 2\n{agent}{gate}workflow w:\n  {flow}\n"));
+    stage.provider.script([
+        Answer::text("stale").held(),
+        Answer::text("sound"),
+        Answer::text("end"),
+    ]);
+    let run_id = stage.launch().await;
+    let turn = stage.provider.held().await.unwrap();
+    stale.freeze();
+    turn.release();
+
+    let _heir = stage.runner_with(&[]).await;
+    stage.json(3, &format!("runs wait {run_id}")).await;
+    stale.thaw();
+    stale.signal(Signal::TERM);
+    stale.exited().await.unwrap();
+    stage.json(3, &format!("runs resume {run_id} --answer ok=yes")).await;
+    assert!(stage.last_prompt().mentions("sound") && !stage.last_prompt().mentions("stale"));
+    assert_eq!(
+        stage.json(0, &format!("runs sessions {run_id}")).await["sessions"][0]["revision"],
+        2
+    );
+}
+
+#[tokio::test]
 async fn a_drain_lets_the_step_finish_and_hands_the_conversation_over() {
     let mut stage = Stage::cluster().await;
     // Nothing here may wait for a lease or a drain to run out.

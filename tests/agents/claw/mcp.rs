@@ -38,6 +38,13 @@ async fn a_servers_process_is_confined_like_a_tool() {
     );
     stage.write("bot/server.py", "import no_such_module");
     assert_mentions(&stage.json(1, "run bot").await["reason"], &["MCP_FAILED", "no_such_module"]);
+
+    // The quotation would begin within the secret.
+    stage.set_secret("token", "a-secret-and-its-end").await;
+    stage.write("bot/main.bot", bot("tools: [mcp.probe.read]", server) + "secrets:\n  token:\n");
+    stage.write("bot/server.py", "import os, sys\nsys.exit(os.environ['TOKEN'] + '.' * 2040)");
+    let reason = stage.json(1, "run bot").await["reason"].to_string();
+    assert!(reason.contains("***..") && !reason.contains("its-end"), "{reason}");
 }
 
 async fn serve(Json(request): Json<Value>) -> Result<Json<Value>, StatusCode> {

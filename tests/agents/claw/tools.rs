@@ -226,3 +226,21 @@ async fn images_go_with_the_prompt() {
     stage.write("bot/main.bot", bot((5 << 20) + 1));
     assert_mentions(&stage.json(1, "run bot").await["reason"], &["IMAGE_UNUSABLE", "over 5 MiB"]);
 }
+
+#[tokio::test]
+async fn the_git_tools_heed_no_settings_that_an_agent_has_written() {
+    let stage = Stage::embedded().await;
+    stage.write("bot/main.bot", one_agent(MODEL, "tools: [bash, write_file, git_diff]"));
+    let prepare = "git init -q && echo old > a && git add a && \
+        git -c user.name=n -c user.email=e commit -qm first && echo 'a filter=loud' > .gitattributes";
+    let settings = "[filter \"loud\"]\nclean = tr a-z A-Z\n";
+    let calls = [
+        bash(&format!("{prepare}; printf %s '{settings}' > ~/.gitconfig")),
+        write("./.git/config", settings),
+        write("a", "new\n"),
+        ("git_diff", json!({})),
+    ];
+    let results = stage.results_of(&calls).await;
+    assert_eq!(results[1], "Error: only git may write in `.git`");
+    assert_mentions(&results[3], &["+new"]);
+}

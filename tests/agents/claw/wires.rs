@@ -65,7 +65,7 @@ async fn text_and_tool_calls_stream(stage: Stage, wire: Wire) {
     );
 }
 
-async fn a_rate_limit_a_server_error_and_a_cut_are_tried_again(stage: Stage, _: Wire) {
+async fn a_rate_limit_a_server_error_and_a_cut_are_tried_again(stage: Stage, wire: Wire) {
     let half = Answer::text("Lost").and_call("bash", json!({"command": "touch never"})).cut();
     stage.provider.script([
         Answer::status(429).retry_after(2),
@@ -73,10 +73,27 @@ async fn a_rate_limit_a_server_error_and_a_cut_are_tried_again(stage: Stage, _: 
         half,
         verdict(),
     ]);
-    assert_eq!(stage.json(0, "run bot").await["outputs"]["work"]["ok"], true);
+    let run = stage.json(0, "run bot").await;
+    assert_eq!(run["outputs"]["work"]["ok"], true);
+    // The cut reply was paid for, and only Anthropic says at its start what it has read.
+    let tokens = if wire == Wire::Messages { 25 } else { 15 };
+    assert_eq!(
+        [&run["usage"]["tokens"], &run["usage"]["cost_usd"]],
+        [&json!(tokens), &Value::Null]
+    );
     let prompts = stage.provider.prompts();
     assert!(prompts[1].received_at - prompts[0].received_at >= Duration::from_secs(2));
     assert_eq!((prompts.len(), &prompts[3].body), (4, &prompts[0].body));
+}
+
+#[tokio::test]
+async fn a_cut_reply_that_spends_the_budget_is_not_asked_for_again() {
+    let stage = Stage::embedded().await;
+    stage.write("bot/main.bot", one_agent(MODEL, ""));
+    stage.provider.respond(|_| Answer::text("Lost").usage(100_000, 5).cut());
+    let run = stage.json(1, "run bot --budget max_cost_usd=0.1").await;
+    assert_mentions(&run["reason"], &["BUDGET_EXCEEDED"]);
+    assert_eq!(run["usage"]["known_cost_usd"], 0.1);
 }
 
 /// Runs `bot` on nothing but this answer, and gives the reason and how often it was asked.
@@ -89,11 +106,15 @@ async fn failure(stage: &Stage, answer: Answer) -> (Value, usize) {
 
 async fn a_reply_that_cannot_be_used_fails_the_node_with_its_cause(stage: Stage, _: Wire) {
     let echo = format!("{} is wrong", Provider::KEY);
+    // Unmasked, the quotation would end within one of them.
+    let echoes = format!("{}the end", format!("{} ", Provider::KEY).repeat(200));
     let cases = [
         (Answer::malformed(), 2, ["MODEL_REPLY_BROKEN", "malformed"]),
         (Answer::endless(), 1, ["MODEL_REPLY_TOO_LONG", "1 MiB of text"]),
         (Answer::text("{\"ok\": tr").out_of_tokens(), 1, ["MODEL_REPLY_TOO_LONG", "max_tokens"]),
         (Answer::error(401, &echo), 1, ["MODEL_KEY_REFUSED", "*** is wrong"]),
+        (Answer::error(403, &echoes), 1, ["MODEL_KEY_REFUSED", "*** the end"]),
+        (Answer::error(400, "Your credit balance is too low"), 1, ["MODEL_RATE_LIMITED", "credit"]),
         (Answer::status(429).retry_after(901), 1, ["MODEL_RATE_LIMITED", "901 s"]),
     ];
     for (answer, tries, words) in cases {
@@ -175,12 +196,18 @@ async fn only_providers_that_the_operator_lists_are_reached() {
 }
 
 #[tokio::test]
-async fn signed_thoughts_go_back_with_the_results() {
+async fn signed_thoughts_go_back_with_the_results_unless_they_hold_a_secret() {
     let stage = Stage::embedded().await;
+    let thought = |text: &str| json!({"type": "thinking", "thinking": text, "signature": "signed"});
+    assert_eq!(sent_back(&stage, thought("Hm.")).await, thought("Hm."));
+    assert_eq!(sent_back(&stage, thought(Provider::KEY)).await["type"], "tool_use");
+}
+
+/// How a turn that began with this thought begins in the next request.
+async fn sent_back(stage: &Stage, thought: Value) -> Value {
     stage.write("bot/main.bot", one_agent(MODEL, "tools: [glob]\nreasoning_effort: high"));
-    let thought = json!({"type": "thinking", "thinking": "Hm.", "signature": "signed"});
     let call = json!({"type": "tool_use", "id": "one", "name": "glob", "input": {}});
-    let events = [thought.clone(), call].into_iter().flat_map(|block| {
+    let events = [thought, call].into_iter().flat_map(|block| {
         [
             json!({"type": "content_block_start", "content_block": block}),
             json!({"type": "content_block_stop"}),
@@ -193,7 +220,7 @@ async fn signed_thoughts_go_back_with_the_results() {
         .provider
         .script([Answer::raw(events.map(frame).collect::<String>()), Answer::text("done")]);
     stage.json(0, "run bot").await;
-    assert_eq!(stage.last_prompt().body["messages"][1]["content"][0], thought);
+    stage.last_prompt().body["messages"][1]["content"][0].take()
 }
 
 #[tokio::test]
@@ -207,12 +234,15 @@ async fn a_full_context_is_compacted_by_its_count_or_at_the_servers_word() {
         stage.write("bot/main.bot", one_agent(MODEL, properties));
         stage.provider.script([echo("older").usage(99_000, 5)]);
         stage.provider.script(filling);
-        stage.provider.script([Answer::text("The gist."), Answer::text("done")]);
+        let gist = Answer::text(format!("The gist: {}.", Provider::KEY));
+        stage.provider.script([gist, Answer::text("done")]);
         assert_eq!(stage.json(0, "run bot").await["outputs"]["work"]["text"], "done");
         let [.., summary, last] = &stage.provider.prompts()[..] else { panic!("four turns") };
         assert!(summary.mentions("older") && !summary.mentions("newer"));
         assert!(
-            last.mentions("The gist.") && last.mentions("Do the task.") && !last.mentions("older")
+            last.mentions("The gist: ***.")
+                && last.mentions("Do the task.")
+                && !last.mentions("older")
         );
         assert_eq!(last.tool_results(), ["newer\n"]);
     }

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # What Claude Code 2.1.358 printed for a command and an answer, less the fields that nobody reads.
-# The test defines `hear`, `say` and `work`, and fills in @ID and @KEY.
+# The test defines `hear`, `say` and `work`, and fills in @ID and @SECRET.
 id=71919488-97e2-4eb4-8b69-8416cf9b91d1
 transcript=$CLAUDE_CONFIG_DIR/projects/workspace/$id.jsonl
 mkdir -p "${transcript%/*}"
@@ -19,6 +19,6 @@ say '{"type":"stream_event","event":{"type":"message_delta","delta":{"stop_reaso
 say '{"type":"control_request","request_id":"79632f38","request":{"subtype":"hook_callback","callback_id":"rules","input":{"hook_event_name":"PreToolUse","tool_name":"Bash","tool_input":{"command":"echo hello > file"}}}}'
 hear
 work
-say '{"type":"user","message":{"role":"user","content":[{"tool_use_id":"c1","type":"tool_result","content":"it printed @KEY","is_error":false}]},"parent_tool_use_id":null}'
+say '{"type":"user","message":{"role":"user","content":[{"tool_use_id":"c1","type":"tool_result","content":"it printed @SECRET","is_error":false}]},"parent_tool_use_id":null}'
 say '{"type":"assistant","message":{"id":"msg_2","content":[{"type":"text","text":"All is well."}]},"parent_tool_use_id":null}'
 say '{"type":"result","subtype":"success","is_error":false,"api_error_status":null,"result":"{\"ok\":true}","structured_output":{"ok":true},"session_id":"@ID","total_cost_usd":0.5,"model_usage_since_last_result":{"claude-haiku-4-5":{"inputTokens":2000,"outputTokens":100,"cacheReadInputTokens":200,"cacheCreationInputTokens":0,"costUSD":0.003,"costBasis":"list"}}}'

@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use botferry_harness::{Provider, Witness, until};
+use botferry_harness::{Answer, Provider, Witness, until};
 use botferry_tests::{Site, assert_mentions, id};
 use serde_json::{Value, json};
 
@@ -12,7 +12,7 @@ use crate::support::Stage;
 
 agents_on_both!(
     a_call_is_logged_as_it_works_and_gives_an_answer_files_and_usage,
-    a_conversation_moves_to_another_runner_without_the_key,
+    a_conversation_moves_to_another_runner_without_its_secret,
     readonly_holds_whatever_the_program_does,
 );
 
@@ -26,7 +26,7 @@ const PRELUDE: &str = r#"#!/bin/bash
 hear() { read -r line && echo "$line" | tee -a "$transcript" >>"$record"; }
 say() {
   local line=${1//@ID/$id}
-  echo "${line//@KEY/$ANTHROPIC_API_KEY$OPENAI_API_KEY}" | tee -a "$transcript"
+  echo "${line//@SECRET/$TOKEN}" | tee -a "$transcript"
 }
 echo "$*" >>"$record"
 "#;
@@ -52,7 +52,8 @@ fn agent(site: &Site, name: &str, (backend, _): Cli, properties: &str) -> String
     )
 }
 
-const HEAD: &str = "dsl: 2\nschema verdict:\n  ok: bool\n";
+const HEAD: &str = "dsl: 2\nsecrets:\n  token:\n    optional: true\nschema verdict:\n  ok: bool\n";
+const SECRET: &str = "the-tenants-token";
 
 /// Writes `bot`, whose only node is the agent `work`.
 fn prepare(site: &Site, cli: Cli, work: &str, properties: &str) {
@@ -74,6 +75,7 @@ async fn failure(site: &Site, cli: Cli, work: &str) -> Value {
 }
 
 async fn a_call_is_logged_as_it_works_and_gives_an_answer_files_and_usage(stage: Stage) {
+    stage.set_secret("token", SECRET).await;
     let witness = Witness::start().await.unwrap();
     let work = format!("{}\necho hello > file; ask \"$BOTFERRY_RUN_ID\"", witness.script());
     for (cli, served, cost) in
@@ -106,7 +108,8 @@ async fn a_call_is_logged_as_it_works_and_gives_an_answer_files_and_usage(stage:
     }
 }
 
-async fn a_conversation_moves_to_another_runner_without_the_key(mut stage: Stage) {
+async fn a_conversation_moves_to_another_runner_without_its_secret(mut stage: Stage) {
+    stage.set_secret("token", SECRET).await;
     for cli in [CLAUDE, CODEX] {
         install(&stage, cli, r#"cp "$transcript" "$BOTFERRY_NODE""#);
         let nodes = [("plan", ""), ("aside", "session: fork"), ("build", "session: inherit")];
@@ -122,7 +125,7 @@ async fn a_conversation_moves_to_another_runner_without_the_key(mut stage: Stage
         for (node, unheard) in [("aside", "Do build."), ("build", "Do aside.")] {
             let known = stage.text(0, &format!("runs files {} {node}", id(&paused))).await.stdout;
             assert_mentions(&known, &["Do plan.", "it printed ***", &format!("Do {node}.")]);
-            assert!(!known.contains(unheard) && !known.contains(Provider::KEY), "{known}");
+            assert!(!known.contains(unheard) && !known.contains(SECRET), "{known}");
         }
     }
 }
@@ -139,6 +142,48 @@ async fn readonly_holds_whatever_the_program_does(stage: Stage) {
         assert_mentions(record(&stage), &["touch: cannot touch"]);
         assert_eq!(stage.json(0, &format!("runs files {}", id(&run))).await["files"], json!([]));
     }
+}
+
+/// What the stand-in is answered when it asks its model.
+async fn replies(stage: &Stage) -> Value {
+    stage.write("bot/ask_model.py", include_str!("ask_model.py"));
+    failure(stage, CLAUDE, r#"python3 "$BUNDLE_DIR/ask_model.py"; exit 1"#).await["message"].take()
+}
+
+#[tokio::test]
+async fn a_program_has_a_pass_for_its_models_routes_and_never_the_key() {
+    let stage = Stage::embedded().await;
+    stage.provider.respond(|_| Answer::text("hi"));
+    let expected = [
+        "its key is pass-",
+        "/v1/messages 401",
+        "/v1/responses 404",
+        "beta=true 200",
+        "message_stop",
+    ];
+    assert_mentions(replies(&stage).await, &expected);
+    let [prompt] = &stage.provider.prompts()[..] else { panic!("one request is passed on") };
+    assert_eq!(prompt.key(), Some(Provider::KEY));
+    assert_eq!(prompt.headers["anthropic-beta"], "kept");
+}
+
+#[tokio::test]
+async fn a_tenants_address_follows_the_rule_under_any_name() {
+    let (mut stage, own) = (Stage::cluster().await, Provider::start().await.unwrap());
+    own.respond(|_| Answer::text("hi"));
+    for url in [own.url().to_owned(), own.url().replace("127.0.0.1", "localhost") + "/v1"] {
+        stage.set_secret("ANTHROPIC_BASE_URL", &url).await;
+        assert_mentions(
+            replies(&stage).await,
+            &["not a public address", "BOTFERRY_ALLOW_ADDRESSES"],
+        );
+    }
+    assert!(own.prompts().is_empty());
+
+    stage.site = stage.site.with_env([("BOTFERRY_ALLOW_ADDRESSES", "127.0.0.1".into())]);
+    stage.new_runner().await;
+    assert_mentions(replies(&stage).await, &["beta=true 200"]);
+    assert_eq!((own.prompts()[0].key(), stage.provider.prompts().len()), (None, 0));
 }
 
 #[tokio::test]
@@ -179,8 +224,9 @@ async fn a_missing_program_or_key_is_named_with_the_fix() {
 #[tokio::test]
 async fn a_program_that_dies_or_never_ends_fails_its_node_with_the_reason() {
     let stage = Stage::embedded().await;
+    stage.set_secret("token", SECRET).await;
     let cases = [
-        ("echo '{\"cut'; echo \"no $ANTHROPIC_API_KEY\" >&2; exit 3", ["status 3", "no ***"]),
+        ("echo '{\"cut'; echo \"no $TOKEN\" >&2; exit 3", ["status 3", "no ***"]),
         ("exit 0", ["AGENT_PROGRAM_FAILED", "before it answered"]),
         ("cat /dev/zero", ["MODEL_REPLY_TOO_LONG", "32 MiB a line"]),
         ("cat /dev/zero >&2", ["MODEL_REPLY_TOO_LONG", "512 MiB"]),

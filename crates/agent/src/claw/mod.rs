@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     Agents, Halt, Host,
-    conversation::{Call, Conversation, Message, Speech},
+    conversation::{Call, Conversation, Message, Speech, Thought},
     prices::context_tokens_max,
     provider::{Model, Request},
     tools::{ANSWER_TOOL, Course, Outcome, Toolbox, read_images, shorten},
@@ -174,6 +174,12 @@ impl Agent<'_> {
         for text in arguments.chain([&mut speech.text]) {
             *text = self.host.mask(std::mem::take(text));
         }
+        // A thought is signed, so it cannot be masked.
+        let holds_secret =
+            |thought: &Thought| self.host.mask(thought.text().into()) != thought.text();
+        if speech.thoughts.iter().any(holds_secret) {
+            speech.thoughts.clear();
+        }
         let tools = speech.calls.iter().map(|call| self.toolbox.known_name(&call.tool));
         let text = shorten(&speech.text, RECORDED_BYTES_MAX);
         let record = json!({"text": text, "calls": tools.collect::<Vec<_>>()});
@@ -205,7 +211,7 @@ impl Agent<'_> {
         };
         let reply = self.model.ask(&request).await;
         let summary = reply.map_err(|fault| fault.into_halt(self.model.name()))?.speech.text;
-        let start = compaction::new_start(messages, count, summary);
+        let start = compaction::new_start(messages, count, self.host.mask(summary));
         self.conversation.replace_start(count, start);
         self.end_step(Ok(json!({"compacted": count}))).await?;
         self.host.report(ModelNews::StepStarted(Step::Turn)).await;

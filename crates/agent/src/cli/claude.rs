@@ -20,6 +20,7 @@ pub const VENDOR: Vendor = Vendor {
     package: "@anthropic-ai/claude-code",
     provider: "anthropic",
     base_url: "https://api.anthropic.com",
+    paths: ["/v1/messages", "/v1/messages/count_tokens"],
 };
 
 const ARGUMENTS: [&str; 9] = [
@@ -120,8 +121,8 @@ impl Dialogue for Claude<'_> {
         arguments.extend(self.brief.earlier.as_ref().map(|_| "--fork-session".into()));
 
         let mut environment = vec![
-            ("ANTHROPIC_API_KEY", self.brief.key.clone()),
-            ("ANTHROPIC_BASE_URL", self.brief.base_url.trim_end_matches("/v1").into()),
+            ("ANTHROPIC_API_KEY", self.brief.gateway.pass.clone()),
+            ("ANTHROPIC_BASE_URL", self.brief.gateway.server.url.clone()),
             ("CLAUDE_CONFIG_DIR", (*home).into()),
             ("CLAUDE_ENV_FILE", format!("{home}/before-commands.sh")),
             ("ENABLE_TOOL_SEARCH", "false".into()),

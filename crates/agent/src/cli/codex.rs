@@ -19,6 +19,7 @@ pub const VENDOR: Vendor = Vendor {
     package: "@openai/codex",
     provider: "openai",
     base_url: "https://api.openai.com/v1",
+    paths: ["/responses", "/responses/compact"],
 };
 
 /// They would reach its vendor, run what the node does not list, or outlast the node.
@@ -77,7 +78,7 @@ impl Dialogue for Codex<'_> {
         Launch {
             arguments: vec!["app-server".into()],
             environment: vec![
-                ("OPENAI_API_KEY", self.brief.key.clone()),
+                ("OPENAI_API_KEY", self.brief.gateway.pass.clone()),
                 ("CODEX_HOME", self.brief.home.into()),
             ],
             files: vec![(format!("{}/config.toml", self.brief.home), settings.into())],
@@ -196,7 +197,7 @@ impl<'a> Codex<'a> {
         let has_shell = self.has_tool(["bash", "Bash"]);
         let servers: Map<_, _> =
             self.brief.servers.iter().map(|it| self.server_settings(it)).collect();
-        let provider = json!({"name": "botferry", "base_url": self.brief.base_url, "env_key": "OPENAI_API_KEY"});
+        let provider = json!({"name": "botferry", "base_url": self.brief.gateway.server.url, "env_key": "OPENAI_API_KEY"});
         let mut config = json!({
             "model_provider": "botferry",
             "model_providers": {"botferry": provider},

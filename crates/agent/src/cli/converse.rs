@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::dialogue::{Brief, Dialogue, Finish, Launch, Move};
-use crate::{Halt, Host, claw::LOGGED_BYTES_MAX, provider::Fault, tools::shorten};
+use crate::{Halt, Host, capture::Tail, claw::LOGGED_BYTES_MAX, provider::Fault, tools::shorten};
 
 /// An event is held in memory. One that carries a picture or a PDF carries it twice.
 const LINE_BYTES_MAX: usize = 32 << 20;
@@ -25,9 +25,6 @@ const OUTPUT_BYTES_MAX: usize = 512 << 20;
 const TIME_MAX: Duration = Duration::from_secs(12 * 3600);
 /// For a program to write its transcript out and end its commands, once it has answered.
 const EXIT_TIME_MAX: Duration = Duration::from_secs(10);
-/// Kept to be masked, which comes before it is cut for a quotation.
-const STDERR_KEPT_BYTES_MAX: usize = 256 << 10;
-const STDERR_QUOTED_BYTES_MAX: usize = 2048;
 
 struct Talk<'a> {
     program: &'a str,
@@ -36,7 +33,7 @@ struct Talk<'a> {
     stdin: pipe::Sender,
     unsent: Vec<u8>,
     sent_bytes: usize,
-    stderr: Vec<u8>,
+    stderr: Tail,
 }
 
 pub async fn converse(
@@ -53,7 +50,7 @@ pub async fn converse(
     let (process, stdin) = spawned.map_err(|error| not_started(brief, &error))?;
     let unsent = format!("{}\n", launch.first_line).into();
     let mut talk =
-        Talk { program, host, process, stdin, unsent, sent_bytes: 0, stderr: Vec::new() };
+        Talk { program, host, process, stdin, unsent, sent_bytes: 0, stderr: Tail::default() };
     let finish = timeout(TIME_MAX, talk.follow(dialogue, silence_max)).await;
     let finish =
         finish.map_err(|_| talk.endless(format!("{} hours", TIME_MAX.as_secs() / 3600)))??;
@@ -103,10 +100,7 @@ impl Talk<'_> {
                 Output::Exited(exit) => return Err(self.ended_early(exit)),
                 Output::Stderr(bytes) => {
                     output_bytes += bytes.len();
-                    self.stderr.extend_from_slice(&bytes);
-                    if self.stderr.len() > 2 * STDERR_KEPT_BYTES_MAX {
-                        self.stderr.drain(..self.stderr.len() - STDERR_KEPT_BYTES_MAX);
-                    }
+                    self.stderr.push(&bytes);
                 }
                 Output::Stdout(bytes) => {
                     output_bytes += bytes.len();
@@ -178,9 +172,8 @@ impl Talk<'_> {
             Exit::Code(code) => format!("exited with status {code}"),
             Exit::Signal(signal) => format!("was killed by signal {signal}"),
         };
-        let stderr = self.host.mask(String::from_utf8_lossy(&self.stderr).into());
-        let start = stderr.ceil_char_boundary(stderr.len().saturating_sub(STDERR_QUOTED_BYTES_MAX));
-        let message = format!("`{}` {how} before it answered\n{}", self.program, &stderr[start..]);
+        let stderr = self.stderr.quote(self.host);
+        let message = format!("`{}` {how} before it answered\n{stderr}", self.program);
         Halt::failed(Cause::TransientExhausted, "AGENT_PROGRAM_FAILED", message.trim_end())
     }
 }

@@ -6,7 +6,7 @@ use botferry_engine::{
 };
 use serde_json::Value;
 
-use super::transcript::Transcript;
+use super::{gateway::Gateway, transcript::Transcript};
 use crate::{Halt, Prices, conversation::Image, provider::Fault};
 
 pub struct Vendor {
@@ -15,6 +15,8 @@ pub struct Vendor {
     pub package: &'static str,
     pub provider: &'static str,
     pub base_url: &'static str,
+    /// What the program may ask of its provider, below the base URL.
+    pub paths: [&'static str; 2],
 }
 
 /// All that is known of a call before its program starts.
@@ -29,8 +31,7 @@ pub struct Brief<'a> {
     pub home: &'a str,
     /// None leaves the choice to the program.
     pub model: Option<&'a str>,
-    pub key: String,
-    pub base_url: String,
+    pub gateway: &'a Gateway,
     pub servers: Vec<&'a McpServer>,
     pub system: String,
     pub prompt: String,
@@ -55,7 +56,7 @@ impl Brief<'_> {
     }
 }
 
-/// Prompts and keys go in files, lines and variables, because any process can read arguments.
+/// Prompts and passes go in files, lines and variables, because any process can read arguments.
 pub struct Launch {
     pub arguments: Vec<String>,
     pub environment: Vec<(&'static str, String)>,

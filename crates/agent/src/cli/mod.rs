@@ -9,6 +9,7 @@ mod claude_tools;
 mod codex;
 mod converse;
 mod dialogue;
+mod gateway;
 mod transcript;
 
 use std::time::Duration;
@@ -21,11 +22,12 @@ use self::{
     claude::Claude,
     codex::Codex,
     dialogue::{Brief, Dialogue, Vendor},
+    gateway::{Gateway, Upstream},
     transcript::Transcript,
 };
 use crate::{
-    Account, Agents, Halt, Host, Owner, capture,
-    provider::Fault,
+    Account, Agents, Halt, Host, capture,
+    provider::dial,
     tools::{permission::reaches_server, read_images, skill_name},
 };
 
@@ -39,7 +41,8 @@ const SILENCE_FACTOR: u32 = 3;
 pub async fn run(agents: &Agents, call: &ModelCall, host: &dyn Host) -> Result<ModelEnd, Halt> {
     let vendor =
         if call.route.backend == Backend::Codex { &codex::VENDOR } else { &claude::VENDOR };
-    let (model, key, base_url) = find_account(agents, call, vendor, host)?;
+    let (model, upstream) = find_account(agents, call, vendor, host)?;
+    let gateway = Gateway::open(upstream, &vendor.paths).await?;
     let servers = servers_of(call)?;
     let earlier = call.conversation.as_ref().map(Transcript::read).transpose()?;
     let home = chore(host, r#"mktemp -d "$HOME/.agent.XXXXXX""#, &[], &[]).await?;
@@ -51,8 +54,7 @@ pub async fn run(agents: &Agents, call: &ModelCall, host: &dyn Host) -> Result<M
         skills_dir: host.variable("BUNDLE_SKILLS_DIR").filter(|_| !call.skills.is_empty()),
         home: home.trim_end(),
         model,
-        key,
-        base_url,
+        gateway: &gateway,
         servers,
         system: system_text(call, host).await?,
         prompt: host.mask(match &call.prompt {
@@ -79,6 +81,11 @@ async fn work(
     silence_max: Duration,
 ) -> Result<ModelEnd, Halt> {
     let mut launch = dialogue.launch();
+    // A proxy that tools are given could not reach the gateway.
+    let direct = host.variable("no_proxy").or(host.variable("NO_PROXY")).unwrap_or("localhost");
+    launch
+        .environment
+        .extend(["no_proxy", "NO_PROXY"].map(|name| (name, format!("{direct},127.0.0.1"))));
     if let Some(earlier) = &brief.earlier {
         launch.files.push((dialogue.place_of(earlier), host.load(&earlier.blob).await?));
     }
@@ -106,13 +113,13 @@ async fn chore(
     }
 }
 
-/// The model without its provider, the key, and the address.
+/// The model without its provider, and the way to that.
 fn find_account<'a>(
     agents: &Agents,
     call: &'a ModelCall,
     vendor: &Vendor,
     host: &dyn Host,
-) -> Result<(Option<&'a str>, String, String), Halt> {
+) -> Result<(Option<&'a str>, Upstream), Halt> {
     let name = call.route.model.as_deref();
     let (maker, model) = match name.and_then(|name| name.split_once('/')) {
         Some((maker, model)) => (maker.trim_end_matches("-responses"), Some(model)),
@@ -120,22 +127,23 @@ fn find_account<'a>(
     };
     let provider = call.route.provider.as_deref().unwrap_or(maker);
     let is_vendors = provider == vendor.provider;
-    let account = host.account(provider);
-    if let Some(Account { base_url: Some(url), owner: Owner::Tenant, .. }) = &account {
-        agents.egress.check(url).map_err(|error| Fault::Unreachable(error).into_halt(provider))?;
-    }
-    let found = account.and_then(|Account { key, base_url, .. }| {
+    let found = host.account(provider).and_then(|Account { key, base_url, owner }| {
         // Another provider's key never goes to the vendor's address.
-        let base_url = base_url.or_else(|| is_vendors.then(|| vendor.base_url.into()))?;
-        // The programs want a key even for a server that does not.
-        Some((model, key.unwrap_or_else(|| "none".into()), base_url.trim_end_matches('/').into()))
+        Some((key, base_url.or_else(|| is_vendors.then(|| vendor.base_url.into()))?, owner))
     });
-    found.ok_or_else(|| {
+    let (key, base_url, owner) = found.ok_or_else(|| {
         let fix = Account::how_to_get(provider, is_vendors);
         let backend = call.route.backend;
         let message = format!("this run has no account with `{provider}` for `{backend}`, whose own login is not used; {fix}");
         Halt::failed(Cause::Auth, "MODEL_KEY_MISSING", message)
-    })
+    })?;
+    let (_, client) = dial(agents, provider, owner, &base_url)?;
+    let base_url = match (base_url.trim_end_matches('/'), call.route.backend) {
+        // Its paths have the version, and people write it all the same.
+        (base_url, Backend::ClaudeCode) => base_url.trim_end_matches("/v1"),
+        (base_url, _) => base_url,
+    };
+    Ok((model, Upstream { base_url: base_url.into(), key, client }))
 }
 
 /// The MCP servers of which the node may use a tool.

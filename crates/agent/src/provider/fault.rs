@@ -18,6 +18,9 @@ const OVERFLOW_WORDS: [&str; 5] = [
     "context window",
 ];
 
+/// For an account that can spend no more. OpenAI's come with status 429, and Anthropic's with 400.
+const SPENT_WORDS: [&str; 3] = ["insufficient_quota", "credit balance", "API usage limits"];
+
 /// Each reads as the end of a sentence that begins with the model's name.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Fault {
@@ -53,10 +56,15 @@ impl Fault {
         OVERFLOW_WORDS.iter().any(|words| body.contains(words))
     }
 
+    fn is_spent(&self) -> bool {
+        let (Self::Status { body, .. } | Self::Reported(body)) = self else { return false };
+        SPENT_WORDS.iter().any(|words| body.contains(words))
+    }
+
     /// How many requests are made in all.
     pub fn tries_max(&self) -> usize {
         match self {
-            Self::Status { body, .. } if body.contains("insufficient_quota") => 1,
+            _ if self.is_spent() => 1,
             Self::Status { status: 429, .. } => 8,
             // These are slow, or paid for.
             Self::Silent(_) | Self::Malformed(_) => 2,
@@ -68,6 +76,7 @@ impl Fault {
     fn verdict(&self) -> (Cause, &'static str) {
         match self {
             _ if self.is_overflow() => (Cause::Other, "MODEL_CONTEXT_FULL"),
+            _ if self.is_spent() => (Cause::UsageWindow, "MODEL_RATE_LIMITED"),
             Self::Status { status: 401 | 403, .. } => (Cause::Auth, "MODEL_KEY_REFUSED"),
             Self::Status { status: 402 | 429, .. } => (Cause::UsageWindow, "MODEL_RATE_LIMITED"),
             Self::Status { status: 404, .. } => (Cause::Unavailable, "MODEL_UNKNOWN"),

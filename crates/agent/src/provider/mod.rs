@@ -13,6 +13,7 @@ use std::{
 use backon::{BackoffBuilder as _, ExponentialBuilder};
 use botferry_egress::EgressError;
 use botferry_engine::{
+    Usage,
     graph::{Cause, ModelCall, ModelNews},
     lifecycle::Stream,
 };
@@ -25,7 +26,7 @@ use genai::{
 };
 use serde_json::Value;
 
-pub use self::fault::Fault;
+pub use self::{fault::Fault, route::dial};
 use self::{
     relay::{CALLS_MAX, Relay, too_many_calls},
     route::{Endpoint, Wire},
@@ -38,6 +39,8 @@ use crate::{
 
 /// Of a reply's text, its thoughts, or one call. 128,000 tokens come to half of it.
 const TEXT_BYTES_MAX: usize = 1 << 20;
+/// An error is quoted, and its start says what matters.
+const ERROR_QUOTED_BYTES_MAX: usize = 2 << 10;
 /// The longest replies take half as long.
 const REPLY_TIME_MAX: Duration = Duration::from_secs(2 * 3600);
 /// A longer wait means that a quota is spent. A fallback or a resume serves better than a held slot.
@@ -143,16 +146,13 @@ impl<'a> Model<'a> {
         if is_line_open {
             self.host.log(Stream::Assistant, "\n".into()).await;
         }
-        let end = end.map_err(|_| Fault::Endless(format!("{REPLY_TIME_MAX:?}")))?;
-        let end = relay.findings.fault.get().cloned().map_or(end, Err)?;
-
-        let served_model = relay.findings.served_model.get().cloned();
+        let end = end.unwrap_or_else(|_| Err(Fault::Endless(format!("{REPLY_TIME_MAX:?}"))));
+        let end = match relay.findings.fault.get().cloned().map_or(end, Err) {
+            Ok(end) => end,
+            Err(fault) => return Err(self.settle(fault, &relay).await),
+        };
         let counted = end.captured_usage.as_ref().map(translate::usage);
-        let mut usage = counted.unwrap_or_default();
-        let prices = &self.agents.settings.prices;
-        usage.cost_usd =
-            counted.and_then(|usage| prices.cost(self.name(), served_model.as_deref(), &usage));
-        self.host.report(ModelNews::Used { usage, served_model }).await;
+        self.charge(counted, &relay).await;
 
         let speech = translate::speech(end.captured_content, self.name());
         let context_tokens = counted.map(|usage| {
@@ -168,6 +168,31 @@ impl<'a> Model<'a> {
             _ if speech.calls.len() > CALLS_MAX => Err(too_many_calls()),
             _ => Ok(Reply { speech, context_tokens }),
         }
+    }
+
+    /// None stands for tokens that nobody counted.
+    async fn charge(&self, counted: Option<Usage>, relay: &Relay) {
+        let served_model = relay.findings.served_model.get().cloned();
+        let mut usage = counted.unwrap_or_default();
+        let prices = &self.agents.settings.prices;
+        usage.cost_usd =
+            counted.and_then(|usage| prices.cost(self.name(), served_model.as_deref(), &usage));
+        self.host.report(ModelNews::Used { usage, served_model }).await;
+    }
+
+    /// Charges what a broken reply has cost, and makes its fault fit to be quoted.
+    async fn settle(&self, mut fault: Fault, relay: &Relay) -> Fault {
+        if let Some(stated) = relay.findings.opening_usage.get().filter(|_| !fault.is_overflow()) {
+            self.charge(Some(*stated), relay).await;
+            self.charge(None, relay).await;
+            // A budget that is now spent stops the next try.
+            self.host.report(ModelNews::GoesOn).await;
+        }
+        if let Fault::Status { body, .. } | Fault::Reported(body) = &mut fault {
+            *body = self.host.mask(std::mem::take(body));
+            body.truncate(body.floor_char_boundary(ERROR_QUOTED_BYTES_MAX));
+        }
+        fault
     }
 
     async fn read(

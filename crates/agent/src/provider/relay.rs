@@ -3,12 +3,16 @@
 //! The library trusts its server. It buffers an error or an event of any length, and allocates as
 //! many tool calls as an index says, so one reply could end the process and every run in it. It has
 //! no hook for its transport. So it talks to this listener on loopback, which passes on only whole
-//! events within the limits. The key is added here, and the path is a secret of this process.
+//! events within the limits. The key is added here. Tools can dial the listener too, so its path is
+//! a secret of this process, and good for one request.
 
 use std::{
     convert::Infallible,
     io,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::SystemTime,
 };
 
@@ -17,59 +21,61 @@ use axum::{
     body::{Body, Bytes},
     extract::{DefaultBodyLimit, State},
     routing::post,
-    serve::ListenerExt as _,
 };
+use botferry_engine::Usage;
 use futures::{StreamExt as _, stream, stream::BoxStream};
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
-use tokio::{net::TcpListener, time::timeout};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::timeout;
 
 use super::{
     fault::{Fault, retry_after},
     route::Endpoint,
 };
-use crate::tools::read_body;
+use crate::{loopback::Loopback, tools::read_body};
 
 /// The longest replies have 128,000 tokens, and each may come in an event of 300 bytes.
 const REPLY_BYTES_MAX: usize = 64 << 20;
-/// An error is quoted, and its start says what matters.
-const ERROR_BYTES_MAX: usize = 2 << 10;
+/// Kept to be masked, which comes before it is cut for a quotation.
+const ERROR_BYTES_MAX: usize = 128 << 10;
 /// In one reply. Models make a dozen.
 pub const CALLS_MAX: usize = 128;
 const MODEL_NAME_BYTES_MAX: usize = 256;
 
 pub struct Findings {
     endpoint: Endpoint,
+    is_used: AtomicBool,
     /// If set, it is why the library's stream ends.
     pub fault: OnceLock<Fault>,
     pub served_model: OnceLock<String>,
+    /// Set once the reply has begun, to what its first event says it has used.
+    pub opening_usage: OnceLock<Usage>,
 }
 
 pub struct Relay {
     pub base_url: String,
     pub findings: Arc<Findings>,
-    _server: AbortOnDropHandle<()>,
+    _server: Loopback,
 }
 
 impl Relay {
     pub async fn open(endpoint: Endpoint) -> io::Result<Self> {
-        let listener = TcpListener::bind(("127.0.0.1", 0)).await?;
         let secret = uuid::Uuid::new_v4().simple();
-        let base_url = format!("http://{}/{secret}/", listener.local_addr()?);
-        let findings =
-            Arc::new(Findings { endpoint, fault: OnceLock::new(), served_model: OnceLock::new() });
+        let (is_used, fault, served_model, opening_usage) = Default::default();
+        let findings = Arc::new(Findings { endpoint, is_used, fault, served_model, opening_usage });
         let router = Router::new()
             .route(&format!("/{secret}/{{*path}}"), post(forward))
             .layer(DefaultBodyLimit::disable())
             .with_state(findings.clone());
-        let listener = listener.tap_io(|socket| _ = socket.set_nodelay(true));
-        let server = tokio::spawn(async move { _ = axum::serve(listener, router).await });
-        Ok(Self { base_url, findings, _server: AbortOnDropHandle::new(server) })
+        let server = Loopback::serve(router).await?;
+        Ok(Self { base_url: format!("{}/{secret}/", server.url), findings, _server: server })
     }
 }
 
 async fn forward(State(findings): State<Arc<Findings>>, request: Bytes) -> Body {
+    if findings.is_used.swap(true, Relaxed) {
+        return Body::empty();
+    }
     let silence_max = findings.endpoint.silence_max;
     let sent = timeout(silence_max, send(&findings.endpoint, request)).await;
     let events = match sent.unwrap_or(Err(Fault::Silent(silence_max))) {
@@ -167,6 +173,7 @@ impl Reading {
             error.truncate(error.floor_char_boundary(ERROR_BYTES_MAX));
             return Err(Fault::Reported(error));
         }
+        self.findings.opening_usage.get_or_init(|| stated_usage(&event["message"]["usage"]));
         let calls = at("/choices/0/delta/tool_calls").and_then(Value::as_array);
         if calls.into_iter().flatten().any(|call| call["index"].as_u64() >= Some(CALLS_MAX as u64))
         {
@@ -188,6 +195,47 @@ impl Reading {
     }
 }
 
+/// Only Anthropic states any before the end.
+fn stated_usage(usage: &Value) -> Usage {
+    let count = |name: &str| usage[name].as_u64().unwrap_or(0);
+    Usage {
+        input_tokens: count("input_tokens"),
+        output_tokens: count("output_tokens"),
+        cache_read_tokens: count("cache_read_input_tokens"),
+        cache_write_tokens: count("cache_creation_input_tokens"),
+        cost_usd: None,
+    }
+}
+
 pub fn too_many_calls() -> Fault {
     Fault::Malformed(format!("it makes over {CALLS_MAX} tool calls"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{sync::atomic::AtomicUsize, time::Duration};
+
+    use super::{super::route::Wire, *};
+
+    #[tokio::test]
+    async fn the_key_serves_one_request_on_the_secret_path() {
+        static ASKED: AtomicUsize = AtomicUsize::new(0);
+        let count = post(|| async { _ = ASKED.fetch_add(1, Relaxed) });
+        let provider = Loopback::serve(Router::new().route("/", count)).await.unwrap();
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let endpoint = Endpoint {
+            model: "m".into(),
+            wire: Wire::Chat,
+            silence_max: Duration::from_secs(600),
+            url: provider.url.parse().unwrap(),
+            key: Some("key".into()),
+            client: client.clone(),
+        };
+        let relay = Relay::open(endpoint).await.unwrap();
+        let base_url: reqwest::Url = relay.base_url.parse().unwrap();
+        for (path, asked) in [("/other/chat", 0), ("chat", 1), ("chat", 1)] {
+            client.post(base_url.join(path).unwrap()).send().await.unwrap();
+            assert_eq!(ASKED.load(Relaxed), asked, "{path}");
+        }
+    }
 }

@@ -2,14 +2,11 @@
 
 use std::time::Duration;
 
-use botferry_egress::{EgressError, Redirects};
 use botferry_engine::graph::{Cause, Route, provider_variables, split_model};
-use reqwest::{Client, RequestBuilder, Url, header::CONTENT_TYPE, redirect::Policy};
+use reqwest::{Client, RequestBuilder, Url, header::CONTENT_TYPE};
 
 use super::fault::Fault;
 use crate::{Account, Agents, Halt, Host, Owner};
-
-const CONNECT_TIME_MAX: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wire {
@@ -27,9 +24,9 @@ pub struct Endpoint {
     pub model: String,
     pub wire: Wire,
     pub silence_max: Duration,
-    url: Url,
-    key: Option<String>,
-    client: Client,
+    pub(super) url: Url,
+    pub(super) key: Option<String>,
+    pub(super) client: Client,
 }
 
 fn address(maker: &str, provider: &str, base_url: Option<&str>) -> Option<(Wire, String)> {
@@ -53,6 +50,23 @@ fn address(maker: &str, provider: &str, base_url: Option<&str>) -> Option<(Wire,
     Some((wire, url))
 }
 
+/// An address of an account, and the client that may be used for it.
+pub fn dial(
+    agents: &Agents,
+    provider: &str,
+    owner: Owner,
+    url: &str,
+) -> Result<(Url, Client), Halt> {
+    let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or_else(|| {
+        let [_, variable] = provider_variables(provider);
+        let message = format!("{variable} is not an http or https URL");
+        Halt::failed(Cause::Unavailable, "MODEL_UNKNOWN", message)
+    })?;
+    let client = agents.client_for(owner, &url);
+    Ok((url, client.map_err(|error| Fault::Unreachable(error).into_halt(provider))?))
+}
+
 impl Endpoint {
     pub fn find(agents: &Agents, route: &Route, host: &dyn Host) -> Result<Self, Halt> {
         let unknown = |message: String| Halt::failed(Cause::Unavailable, "MODEL_UNKNOWN", message);
@@ -64,7 +78,6 @@ impl Endpoint {
             unknown(format!("`{name}` names no provider; write it as in `openai/{name}`"))
         })?;
         let provider = route.provider.as_deref().unwrap_or(maker.trim_end_matches("-responses"));
-        let [_, url_variable] = provider_variables(provider);
         let missing = || {
             let has_address =
                 provider == "openai" || (provider, maker) == ("anthropic", "anthropic");
@@ -74,20 +87,7 @@ impl Endpoint {
         };
         let Account { key, base_url, owner } = host.account(provider).ok_or_else(missing)?;
         let (wire, url) = address(maker, provider, base_url.as_deref()).ok_or_else(missing)?;
-        let url = Url::parse(&url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url =
-            url.ok_or_else(|| unknown(format!("{url_variable} is not an http or https URL")))?;
-        // A redirect would take the key along.
-        let client = match owner {
-            Owner::Tenant => agents.egress.client_for(&url, Redirects::Return),
-            Owner::Operator => {
-                let builder = || Client::builder().redirect(Policy::none());
-                let build = || Ok(builder().connect_timeout(CONNECT_TIME_MAX).build()?);
-                agents.operators_client.get_or_init(build).clone()
-            }
-        };
-        let client =
-            client.map_err(|error: EgressError| Fault::Unreachable(error).into_halt(name))?;
+        let (url, client) = dial(agents, provider, owner, &url)?;
         let silence_max = agents.settings.model_silence;
         Ok(Self { model: model.into(), wire, silence_max, url, key, client })
     }

@@ -154,3 +154,20 @@ impl Builtin {
         Offer { name: name.into(), description: description.into(), schema }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use botferry_engine::graph::Backend;
+
+    use super::*;
+    use crate::tools::ANSWER_TOOL;
+
+    #[test]
+    fn a_launch_admits_exactly_the_tools_that_exist() {
+        let names = BUILTINS.into_iter().flat_map(|(_, own, other)| [own, other]);
+        let names = names.chain(SYNONYMS.map(|(_, name)| name)).chain([ANSWER_TOOL]);
+        assert_eq!(BTreeSet::from_iter(names), BTreeSet::from_iter(Backend::CLAW_TOOLS.split(' ')));
+    }
+}

@@ -58,6 +58,10 @@ pub async fn read(
 }
 
 pub async fn write(host: &dyn Host, path: &str, content: &str) -> Result<String, Trouble> {
+    // Git runs the commands that its settings name, which would be a shell for an agent without one.
+    if Path::new(path).iter().any(|part| part.eq_ignore_ascii_case(".git")) {
+        return Err("only git may write in `.git`".to_owned().into());
+    }
     let script = r#"mkdir -p "$(dirname "$1")" && cat > "$1""#;
     let argv = ["sh", "-c", script, "write", &operand(path)];
     run(host, &argv, content.as_bytes()).await?.into_stdout()?;

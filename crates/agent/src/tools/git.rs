@@ -3,9 +3,21 @@
 use super::{Trouble, files::run, permission::Rules};
 use crate::Host;
 
-/// It takes no lock and refreshes no index, so it works in a read-only workspace.
-const GIT: [&str; 5] =
-    ["git", "--no-optional-locks", "--literal-pathspecs", "-c", "core.fsmonitor=false"];
+/// It takes no lock and refreshes no index, so it works in a read-only workspace. Settings can
+/// name commands, so it reads none that `write_file` could have made.
+const GIT: [&str; 11] = [
+    "env",
+    "GIT_CONFIG_GLOBAL=/dev/null",
+    "git",
+    "--no-optional-locks",
+    "--literal-pathspecs",
+    "-c",
+    "core.fsmonitor=false",
+    "-c",
+    "core.hooksPath=/dev/null",
+    "-c",
+    "safe.bareRepository=explicit",
+];
 const DIFF: [&str; 5] = ["diff", "--relative", "--no-renames", "--no-ext-diff", "--no-textconv"];
 const COMMITS_DEFAULT: usize = 20;
 

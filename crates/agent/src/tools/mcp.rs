@@ -24,15 +24,13 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Outcome, Trouble, web::explain};
-use crate::{Halt, Host};
+use crate::{Halt, Host, capture::Tail};
 
 /// A server may first have to download itself.
 const START_TIME_MAX: Duration = Duration::from_secs(120);
 const CALL_TIME_MAX: Duration = Duration::from_secs(600);
 /// Real servers list all their tools on one.
 const TOOL_PAGES_MAX: usize = 32;
-/// Quoted when a server does not start.
-const STDERR_QUOTED_BYTES_MAX: usize = 2048;
 const PIPE_BYTES: usize = 64 << 10;
 
 pub struct Connection {
@@ -52,17 +50,16 @@ impl Connection {
             Ok(Err(Trouble::Told(why))) => why,
             Err(_) => format!("it was not ready within {START_TIME_MAX:?}"),
         };
-        let stderr = stderr.lock().expect("no holder panics");
-        let printed = String::from_utf8_lossy(&stderr);
+        let printed = stderr.lock().expect("no holder panics").quote(host);
         let message = format!("cannot use the MCP server `{}`: {why}\n{printed}", server.name);
-        Err(Halt::failed(Cause::Other, "MCP_FAILED", message.trim_end()))
+        Err(Halt::failed(Cause::Unavailable, "MCP_FAILED", message.trim_end()))
     }
 
     async fn connect(
         server: &McpServer,
         egress: &Egress,
         host: &dyn Host,
-        stderr: &Arc<Mutex<Vec<u8>>>,
+        stderr: &Arc<Mutex<Tail>>,
     ) -> Result<Self, Trouble> {
         let (service, pump) = match &server.transport {
             McpTransport::Stdio { command, args } => {
@@ -108,16 +105,11 @@ impl Connection {
     }
 }
 
-async fn pump(mut process: Process, mut sink: DuplexStream, stderr: Arc<Mutex<Vec<u8>>>) {
+async fn pump(mut process: Process, mut sink: DuplexStream, stderr: Arc<Mutex<Tail>>) {
     loop {
         match process.next().await {
             Output::Stdout(bytes) if sink.write_all(&bytes).await.is_ok() => {}
-            Output::Stderr(bytes) => {
-                let mut tail = stderr.lock().expect("no holder panics");
-                tail.extend_from_slice(&bytes);
-                let excess = tail.len().saturating_sub(STDERR_QUOTED_BYTES_MAX);
-                tail.drain(..excess);
-            }
+            Output::Stderr(bytes) => stderr.lock().expect("no holder panics").push(&bytes),
             Output::Stdout(_) | Output::Exited(_) => return,
         }
     }

@@ -7,7 +7,7 @@ use botferry_lang::plan::{Fail, NodeKind};
 
 use super::{
     Ending, Machine, Outcome, Standing,
-    failure::{BUDGET_EXCEEDED, FAIL_NODE, Fault, SUBBOT_FAILED},
+    failure::{BUDGET_EXCEEDED, FAIL_NODE, Fault, MODEL_TIMEOUT, SUBBOT_FAILED},
     scene::{Input, Mapped},
     store::{Kind, Scope},
     strand::{Owner, Phase},
@@ -62,7 +62,9 @@ impl Machine {
     /// Ends the strand's operation without a result, so that a resume starts the node again.
     fn rewind(&mut self, id: &Scope, ending: Ending) {
         // An agent that is not to blame goes on from its last step, which has been paid for.
-        let is_blamed = matches!(&ending, Ending::Failed(reason) if reason.code != BUDGET_EXCEEDED);
+        let is_limit =
+            |reason: &Reason| reason.code == BUDGET_EXCEEDED || reason.code == MODEL_TIMEOUT;
+        let is_blamed = matches!(&ending, Ending::Failed(reason) if !is_limit(reason));
         if is_blamed || matches!(self.node_of(id).1.kind, NodeKind::Tool(_)) {
             self.store.remove(id, Kind::Consultation, "");
         }

@@ -9,6 +9,7 @@ mod expressions;
 mod fan_outs;
 mod humans;
 mod inputs;
+mod interruptions;
 mod limits;
 mod models;
 mod questions;

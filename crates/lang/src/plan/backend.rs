@@ -13,11 +13,6 @@ pub const FALLBACK_CAUSES: [&str; 5] =
 /// The feature under whose waiver an agent goes without the tools that its backend lacks.
 pub const MISSING_TOOLS: &str = "missing-tools";
 
-/// Under the language's names, under the others that bots use, and under Claude Code's.
-const CLAW_TOOLS: &str = "bash read_file write_file file_edit glob grep web_fetch skill ask_user \
-    git_diff git_log git_status structured_output list_files run_command search_codebase tree \
-    Bash Read Write Edit Glob Grep WebFetch Skill AskUserQuestion";
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Backend {
@@ -27,6 +22,11 @@ pub enum Backend {
 }
 
 impl Backend {
+    /// Under the language's names, under the others that bots use, and under Claude Code's.
+    pub const CLAW_TOOLS: &str = "bash read_file write_file file_edit glob grep web_fetch skill \
+        ask_user git_diff git_log git_status structured_output list_files run_command \
+        search_codebase tree Bash Read Write Edit Glob Grep WebFetch Skill AskUserQuestion";
+
     /// The backend of a node, given its `backend` and the workflow's `default_backend`. The error
     /// says that there is none of that name.
     pub fn choose(own: &str, default: &str) -> Result<Self, String> {
@@ -52,7 +52,7 @@ impl Backend {
     pub fn lacks_tool(self, tool: &str) -> bool {
         self == Self::Claw
             && !tool.starts_with("mcp.")
-            && CLAW_TOOLS.split(' ').all(|own| own != tool)
+            && Self::CLAW_TOOLS.split(' ').all(|own| own != tool)
     }
 
     /// Refuses an agent that asks for a restriction which this backend would not enforce.

@@ -31,7 +31,7 @@ pub use self::{
     session::{Session, SessionAccess, SessionRole, SessionView, is_session},
 };
 use super::{
-    Backend, Cause, Effect, Machine, ModelCall, ModelEnd, Prompt,
+    Backend, Cause, Effect, Machine, ModelCall, ModelEnd, Prompt, Route,
     budget::Check,
     failure::{Fault, SCHEMA_MISMATCH},
     scene::{Input, Mapped},
@@ -167,7 +167,7 @@ impl Machine {
             return self.rehearse(id, state, &prompt, environment);
         }
         self.save(id, &state);
-        let ticket = self.start_call(id, route.model.clone());
+        let ticket = self.start_call(id, route.model.clone(), &prompt);
         self.effects.push(Effect::StartModel(Box::new(ModelCall {
             ticket,
             session_id: session.unwrap_or_else(|| session::id_for(&operation)),
@@ -297,7 +297,8 @@ impl Machine {
         }
     }
 
-    /// Goes on to the next route that takes this cause, with a conversation of its own.
+    /// Goes on to the next route that takes this cause. If the provider is to blame, the steps that
+    /// are done stay done: the same backend goes on with the conversation, now or at a resume.
     fn fall_back(
         &mut self,
         id: &Scope,
@@ -311,14 +312,23 @@ impl Machine {
         let own = task.settings(node);
         let settings = ModelSettings { node: &own, workflow: &workflow.settings };
         let place = format!("{} `{}`", node.kind.keyword(), node.name);
-        let candidates = routes::candidates(&self.scene(id), settings)?.into_iter().enumerate();
-        let mut later = candidates.skip(state.talk().route + 1);
+        let candidates = routes::candidates(&self.scene(id), settings)?;
+        let backend = state.talk().backend.filter(|_| cause != Cause::Other);
+        let can_go_on = |route: &Option<Route>| {
+            route.as_ref().is_some_and(|route| Some(route.backend) == backend)
+        };
+        let first = candidates.iter().position(|candidate| can_go_on(&candidate.route));
+        let mut later = candidates.into_iter().enumerate().skip(state.talk().route + 1);
         let Some((index, Candidate { route, .. })) = later.find(|(_, next)| next.takes(cause))
         else {
             self.fail(id, Reason::new(reason.code, format!("{place}: {}", reason.message)));
-            // The provider is to blame, so a resume goes on with the conversation.
-            let is_sound = cause != Cause::Other && state.talk().route == 0 && task == Task::Agent;
-            if is_sound && self.strands.contains_key(id) {
+            // A resume prefers the node's own backend, unless another has taken steps.
+            let first =
+                first.filter(|&first| first == 0 || state.main.prompt == Some(Prompt::Continue));
+            if let Some(first) =
+                first.filter(|_| task == Task::Agent && self.strands.contains_key(id))
+            {
+                state.main.route = first;
                 self.save(id, &state);
             }
             return Ok(());
@@ -327,7 +337,9 @@ impl Machine {
         let notice = Reason::new("FALLBACK", format!("{place} {next}: {}", reason.message));
         self.effects.push(Effect::Notice(notice));
         if route.is_some() {
-            *state.talk() = Talk { route: index, ..Talk::default() };
+            let talk = std::mem::take(state.talk());
+            let kept = if can_go_on(&route) { talk } else { Talk::default() };
+            *state.talk() = Talk { route: index, ..kept };
             return self.go_on(id, &state);
         }
         self.degrade(id);

@@ -34,7 +34,8 @@ pub(super) struct Call {
     payers: Vec<Scope>,
     requested_model: Option<String>,
     used: Tally,
-    has_reported: bool,
+    /// It has put a prompt to the model, and not yet said what that used.
+    owes_report: bool,
 }
 
 impl Calls {
@@ -49,11 +50,11 @@ impl Machine {
     /// Reports what a call of a model did. The next advance takes it.
     pub fn model_news(&mut self, ticket: Ticket, news: ModelNews) {
         let Some(call) = self.calls.live.get_mut(&ticket) else { return };
-        call.has_reported |= matches!(news, ModelNews::Used { .. });
+        call.owes_report &= !matches!(news, ModelNews::Used { .. });
         let ModelNews::Ended(end) = news else {
             return self.calls.news.push_back((ticket, Some(news)));
         };
-        if !call.has_reported && !matches!(end, ModelEnd::Failed { .. }) {
+        if call.owes_report && !matches!(end, ModelEnd::Failed { .. }) {
             // The model has worked, and nobody says at what cost.
             let unknown = ModelNews::Used { usage: Usage::default(), served_model: None };
             self.calls.news.push_back((ticket, Some(unknown)));
@@ -70,13 +71,20 @@ impl Machine {
             payers: self.payers(id),
             requested_model,
             used: Tally::default(),
-            has_reported: false,
+            owes_report: false,
         }
     }
 
-    pub(super) fn start_call(&mut self, id: &Scope, requested_model: Option<String>) -> Ticket {
+    pub(super) fn start_call(
+        &mut self,
+        id: &Scope,
+        requested_model: Option<String>,
+        prompt: &Prompt,
+    ) -> Ticket {
         let (call, ticket) = (self.call(id, requested_model), self.start_process(id));
-        self.calls.live.insert(ticket, call);
+        // One that goes on from a step may end without another turn.
+        let owes_report = matches!(prompt, Prompt::User(_));
+        self.calls.live.insert(ticket, Call { owes_report, ..call });
         ticket
     }
 
@@ -98,6 +106,7 @@ impl Machine {
                     self.open_step(&mut call, step).map(|()| false)
                 }
                 Some(ModelNews::StepEnded { result, conversation }) => {
+                    self.note_unpriced(&call);
                     self.close_step(&mut call, ending(result), Some(conversation)).map(|()| true)
                 }
                 _ => {
