@@ -23,6 +23,7 @@ use crate::{
     ApiError,
     bots::{Changes, Lookups, Resolver},
     refusal_of,
+    repositories::expectation,
 };
 
 /// Counted in bytes of encoded plans and of witnesses.
@@ -81,6 +82,8 @@ pub struct Prepared {
     pub bot: String,
     pub code: Code,
     pub plan: Arc<Plan>,
+    /// What shows that it expects a repository.
+    pub expectation: Option<String>,
     pub inline: Vec<InlineBlob>,
     /// Those that are stored with the bot.
     waivers: Vec<String>,
@@ -180,6 +183,7 @@ impl Shelf {
         }
         let bot = run.launch.bot.clone();
         Ok(Arc::new(Prepared {
+            expectation: expectation(&plan),
             bot,
             code: code.clone(),
             plan: plan.into(),
@@ -320,6 +324,7 @@ fn shelve(
     let shelved = Shelved {
         digests: digests(&code, &snapshot),
         prepared: Arc::new(Prepared {
+            expectation: expectation(&plan),
             bot,
             code,
             plan: plan.into(),

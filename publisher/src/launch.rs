@@ -15,6 +15,7 @@ use botferry_types::{Coded as _, Digest, RunId, RunKey, Tenant, Timestamp, error
 use crate::{
     ApiError, Caller, Publisher,
     code::{Origin, Prepared},
+    repositories::check_none_expected,
     request::{LaunchRequest, RetryRequest, check_items, duration},
 };
 
@@ -101,6 +102,7 @@ impl Publisher {
         caller: &Caller,
         mut request: LaunchRequest,
     ) -> Result<(Launch, Arc<Prepared>), ApiError> {
+        let wanted = request.take_repository()?;
         let sharing = request.sharing()?;
         let origin = Origin::choose(request.bot, request.source, request.snapshot)?
             .ok_or_else(|| ApiError::invalid("give `bot` or `source` to say what to run"))?;
@@ -131,7 +133,8 @@ impl Publisher {
             budget: request.budget,
             rehearsal,
         };
-        let launch = Launch {
+        let mut launch = Launch {
+            repository: None,
             bot: prepared.bot.clone(),
             named,
             pool,
@@ -149,6 +152,12 @@ impl Publisher {
             callback: request.callback,
         };
         self.check_secrets(&caller.tenant, &prepared.plan, &launch).await?;
+        match wanted {
+            Some(wanted) => {
+                launch.repository = Some(self.pin(&caller.tenant, wanted).await?.into())
+            }
+            None => check_none_expected(prepared.expectation.as_deref(), &launch.without)?,
+        }
         Ok((launch, prepared))
     }
 

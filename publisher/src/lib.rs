@@ -21,6 +21,7 @@ mod invocations;
 mod launch;
 mod outbox;
 mod relay;
+mod repositories;
 pub mod request;
 mod schedules;
 mod secrets;
@@ -42,7 +43,7 @@ use std::{
 
 use botferry_bundle::Catalog;
 use botferry_egress::{AddressRule, Egress};
-use botferry_engine::fleet::Role;
+use botferry_engine::{fleet::Role, lifecycle::Author};
 use botferry_ledger::{DailyCosts, Ledger, Membership};
 use botferry_server::Setbacks;
 use prometheus_client::metrics::counter::Counter;
@@ -52,6 +53,7 @@ use access::Caller;
 pub use access::{Issuers, TENANT_HEADER};
 pub use error::{ApiError, refusal_of};
 pub use gc::{GcReport, Removed, Retention};
+pub use repositories::AUTHOR_DEFAULT;
 pub use schedules::ScheduleRequest;
 pub use secrets::{KeyRotation, SECRET_BYTES_MAX};
 pub use upkeep::Upkeep;
@@ -63,6 +65,9 @@ pub struct Options {
     pub issuers: Issuers,
     /// Where callbacks may go.
     pub addresses: AddressRule,
+    pub git: botferry_git::Rules,
+    /// For a launch that names none.
+    pub author: Author,
     /// Embedded: the providers that the user's shell has variables for. They serve `default`.
     pub shell_providers: Option<BTreeSet<String>>,
     pub epoch: u64,
@@ -79,6 +84,8 @@ pub struct Publisher {
     recent_census: fleet::RecentCensus,
     access: access::Access,
     egress: Egress,
+    git: botferry_git::Rules,
+    author: Author,
     shell_providers: Option<BTreeSet<String>>,
     shelf: code::Shelf,
     changing_bots: tokio::sync::Mutex<()>,
@@ -103,6 +110,8 @@ impl Publisher {
             is_member: false.into(),
             recent_census: Default::default(),
             access: access::Access::new(&options.admin_token, options.issuers),
+            git: options.git,
+            author: options.author,
             egress: Egress::new(options.addresses),
             shell_providers: options.shell_providers,
             shelf: code::Shelf::new(ledger.clone(), options.catalog),

@@ -5,6 +5,8 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::Context as _;
 use botferry_bundle::Catalog;
 use botferry_egress::AddressRule;
+use botferry_engine::lifecycle::Author;
+use botferry_git::{GitSettings, Rules, parse_author};
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
 use botferry_publisher::{Issuers, Options, Publisher, Retention, doctor::admin_token};
 use botferry_server::{LogSettings, Services};
@@ -20,6 +22,12 @@ struct Settings {
     log: LogSettings,
     #[command(flatten)]
     addresses: AddressRule,
+    #[command(flatten)]
+    git: GitSettings,
+    /// Whose name bots' commits bear, unless a launch says otherwise
+    #[arg(long, env = "BOTFERRY_GIT_AUTHOR", value_name = "BOTFERRY_GIT_AUTHOR")]
+    #[arg(default_value = botferry_publisher::AUTHOR_DEFAULT, value_parser = parse_author)]
+    git_author: Author,
     /// host:port of the API
     #[arg(long, env = "BOTFERRY_LISTEN", value_name = "BOTFERRY_LISTEN")]
     #[arg(default_value = "127.0.0.1:7420")]
@@ -54,6 +62,8 @@ fn main() -> ExitCode {
         let options = Options {
             catalog,
             admin_token,
+            git: Rules::Cluster(settings.git, settings.addresses.clone()),
+            author: settings.git_author,
             addresses: settings.addresses,
             shell_providers: None,
             issuers: settings.oidc_issuers.unwrap_or_default(),

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use botferry_bundle::Snapshot;
 use botferry_engine::{
     fleet::Scope,
-    lifecycle::{Concurrency, Priority, RetryPolicy},
+    lifecycle::{Concurrency, Priority, PushRequest, RetryPolicy},
 };
 use botferry_types::{Digest, PoolName};
 use serde::{Deserialize, Serialize};
@@ -66,6 +66,21 @@ pub struct LaunchRequest {
     /// The run ends as timed out once one of its pauses has lasted this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pause_timeout: Option<String>,
+    /// A git repository to work in: an https, http or ssh URL, or `user@host:path`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repo: Option<String>,
+    /// A branch, tag, ref or whole commit id. Default: the default branch.
+    #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
+    pub reference: Option<String>,
+    /// Pins this commit, and not the one that `ref` stands for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
+    /// Of the bot's commits, as `Name <email>`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
+    /// Where the bot's commits go when the run completes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub push: Option<PushRequest>,
     /// In place of the `Idempotency-Key` header.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,

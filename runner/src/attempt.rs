@@ -11,8 +11,9 @@ use std::{
 use botferry_engine::{
     Reason,
     graph::{Machine, Outcome, Setting},
-    lifecycle::{Command, Stop},
+    lifecycle::{Command, Run, Stop},
 };
+use botferry_lang::Plan;
 use botferry_ledger::{LedgerError, Record, Tenure, patiently};
 use botferry_queue_schema::InlineBlob;
 use botferry_types::{Coded, error_chain};
@@ -24,9 +25,10 @@ use crate::{
     cache::MaterializeError,
     checks::Checks,
     execution::{Execution, Restored, Signals},
-    files::Files,
+    files::{Files, rebuildable},
     observer::Observer,
     reporter::Reporter,
+    repository::{CheckedOut, Parcel, deliver, settle},
     scratch::Site,
     secrets::{SecretFiles, Trust},
     skills::Skills,
@@ -128,8 +130,9 @@ pub async fn execute(
     let mut tools = Tools::new(runner, key.tenant.clone(), &site, &environment, interrupt.clone());
 
     let times_out_at = reporter.times_out_at();
+    let mut parcel = None;
     let work = async {
-        let restoring = restore(runner, &mut reporter, &site, inline, environment);
+        let restoring = restore(runner, &mut reporter, &site, inline, environment, &mut parcel);
         let (restored, trust) = unless_interrupted(interrupt, restoring).await?;
         tools.entrust(trust);
         let signals = Signals { tenure, interrupt, draining: &runner.draining };
@@ -139,6 +142,13 @@ pub async fn execute(
     let ended = tenure.lapsed.run_until_cancelled(work).await.unwrap_or(Err(Abort::Disowned));
 
     tools.close().await;
+    let ended = match (ended, parcel) {
+        (Ok(stop) | Err(Abort::Stop(stop)), Some(parcel)) if tenure.is_live() => {
+            let delivery = Box::pin(deliver(runner, &mut reporter, &site, parcel, stop));
+            tenure.lapsed.run_until_cancelled(delivery).await.unwrap_or(Err(Abort::Disowned))
+        }
+        (ended, _) => ended,
+    };
     if let Err(error) = site.clear().await {
         tracing::warn!(
             run_id = %key.run_id,
@@ -188,6 +198,23 @@ pub async fn execute(
     runner.give_up(&key, command).await;
 }
 
+/// The checkout, and over it what the run has saved. The outer error may be an outage.
+async fn restore_files(
+    runner: &Runner,
+    run: &Run,
+    plan: &Plan,
+    site: &Site,
+) -> Result<Result<(Files, Option<CheckedOut>), Abort>, LedgerError> {
+    let mut checked_out = None;
+    if let Some(repository) = &run.launch.repository {
+        match Box::pin(runner.repositories.check_out(&run.tenant, repository, site)).await {
+            Ok(made) => checked_out = Some(made),
+            Err(abort) => return Ok(Err(abort)),
+        }
+    }
+    Ok(Ok((Files::restore(&runner.ledger, run, plan, site).await?, checked_out)))
+}
+
 /// Puts the run's collection, files and interpreter back as its record has them.
 async fn restore(
     runner: &Runner,
@@ -195,12 +222,15 @@ async fn restore(
     site: &Site,
     inline: &[InlineBlob],
     environment: BTreeMap<String, String>,
+    parcel: &mut Option<Parcel>,
 ) -> Result<(Restored, Trust), Abort> {
     let (ledger, run) = (&runner.ledger, reporter.run());
     let code = patiently(|| runner.code.get(run, inline)).await?;
     let (secrets, trust) = runner.vault.open(run, &code.plan, site, &environment).await?;
     let secret_files = SecretFiles::new(secrets.clone());
-    site.furnish().map_err(|error| Abort::not_materialized(&error))?;
+    site.furnish()
+        .and_then(|()| runner.grants.link_into(site.home().as_ref()))
+        .map_err(|error| Abort::not_materialized(&error))?;
     for layer in &code.snapshot.layers {
         match runner.layers.materialize(&run.tenant, layer, inline, site).await {
             Ok(()) => {}
@@ -208,9 +238,21 @@ async fn restore(
             Err(MaterializeError::Layer(error)) => return Err(Abort::not_materialized(&error)),
         }
     }
-    let files = Files::restore(ledger, run, &code.plan, site).await?;
+    let (files, checked_out) = patiently(|| restore_files(runner, run, &code.plan, site)).await??;
     let skills = Skills::lend(&code.plan, site, &files).await;
     let skills = skills.map_err(|error| Abort::not_materialized(&error))?;
+    let listing = checked_out.as_ref().map(|checked_out| checked_out.listing);
+    if let Some(CheckedOut { checkout, .. }) = checked_out {
+        let (is_first, lent) = (run.progress.workspace.is_none(), skills.paths_over(&files));
+        if is_first {
+            checkout.add_tags().map_err(|error| Abort::not_materialized(&error))?;
+        }
+        if !is_first || !lent.is_empty() {
+            Box::pin(settle(runner, site, &lent)).await;
+        }
+        let (rebuildable, masker) = (rebuildable(run, &code.plan), trust.masker.clone());
+        *parcel = Some(Parcel { checkout, rebuildable, masker });
+    }
     let inputs = patiently(|| ledger.read(&run.tenant, &run.launch.inputs)).await?;
     let checkpoint = patiently(|| ledger.open_checkpoint(run)).await?;
     let entries = patiently(|| ledger.entries(&run.tenant, &checkpoint)).await?;
@@ -227,6 +269,7 @@ async fn restore(
     for answer in &run.answers {
         machine.answer(&answer.operation_key, answer.values.clone());
     }
+    reporter.progress_mut().checkout = listing;
     let left_out = files.left_out().join(", ");
     if !left_out.is_empty() {
         reporter.notice("REBUILDABLE_ABSENT", format!("not restored, as rebuildable: {left_out}"));

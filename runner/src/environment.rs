@@ -18,6 +18,10 @@ pub struct ToolSettings {
     #[arg(long, global = true, env = "BOTFERRY_TOOLS_WRITE", value_name = "BOTFERRY_TOOLS_WRITE")]
     #[arg(value_delimiter = ':')]
     pub tools_write: Vec<PathBuf>,
+    /// Logins (gh, git, ssh, npm, aws, ...) or paths of your home to show in tools' own, separated by commas
+    #[arg(long, global = true, env = "BOTFERRY_GRANT", value_name = "BOTFERRY_GRANT")]
+    #[arg(value_delimiter = ',')]
+    pub grant: Vec<String>,
 }
 
 impl ToolSettings {

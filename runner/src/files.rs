@@ -22,8 +22,12 @@ pub struct Files {
     lock: SiteLock,
 }
 
+pub fn rebuildable(run: &Run, plan: &Plan) -> Vec<String> {
+    [&*run.launch.rebuildable, &plan.entry_workflow().rebuildable].concat()
+}
+
 impl Files {
-    /// The site's workspace is empty.
+    /// The site's workspace holds the run's checkout, or nothing. An error leaves it empty.
     pub async fn restore(
         ledger: &Ledger,
         run: &Run,
@@ -31,21 +35,16 @@ impl Files {
         site: &Site,
     ) -> Result<Self, LedgerError> {
         let (saved, directory) = (saved_workspace(run)?, PathBuf::from(site.workspace()));
-        let restore = || async {
-            let (saved, directory) = (saved.clone(), directory.clone());
-            let rebuildable =
-                [&*run.launch.rebuildable, &plan.entry_workflow().rebuildable].concat();
-            let is_empty = saved.is_empty();
-            let mut blobs = ledger.blocking_blobs(&run.tenant);
-            let mut restore = move || {
-                Tracker::restore(&directory, &saved, &rebuildable, &mut blobs).inspect_err(|_| {
-                    // For the next try. If this fails, so does that.
-                    let _ = remove_tree(&directory).and_then(|()| fs::create_dir(&directory));
-                })
-            };
-            Ok(if is_empty { restore() } else { site.lock.off_thread(restore).await }?)
+        let is_empty = saved.is_empty() && run.launch.repository.is_none();
+        let (rebuildable, mut blobs) = (rebuildable(run, plan), ledger.blocking_blobs(&run.tenant));
+        let mut restore = move || {
+            Tracker::restore(&directory, &saved, &rebuildable, &mut blobs).inspect_err(|_| {
+                // For the next try. If this fails, so does that.
+                let _ = remove_tree(&directory).and_then(|()| fs::create_dir(&directory));
+            })
         };
-        let tracker = Arc::new(Mutex::new(patiently(restore).await?));
+        let tracker = if is_empty { restore() } else { site.lock.off_thread(restore).await }?;
+        let tracker = Arc::new(Mutex::new(tracker));
         Ok(Self {
             ledger: ledger.clone(),
             tenant: run.tenant.clone(),
@@ -57,6 +56,10 @@ impl Files {
     /// The rebuildable directories that the last checkpoint had, and this attempt lacks.
     pub fn left_out(&self) -> Vec<String> {
         self.tracker.lock().expect("no holder panics").left_out().to_vec()
+    }
+
+    pub fn is_baseline(&self, path: &Path) -> bool {
+        self.tracker.lock().expect("no holder panics").is_baseline(path)
     }
 
     pub fn leave_out<'a>(&self, directory: &Path, names: impl Iterator<Item = &'a str>) {

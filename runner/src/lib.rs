@@ -11,12 +11,14 @@ mod code;
 mod environment;
 mod execution;
 mod files;
+mod grants;
 mod intake;
 mod logs;
 mod metrics;
 mod model;
 mod observer;
 mod reporter;
+mod repository;
 mod scratch;
 mod secrets;
 mod skills;
@@ -30,7 +32,7 @@ use botferry_egress::AddressRule;
 use botferry_engine::fleet::Role;
 use botferry_ledger::{DailyCosts, Ledger, Membership};
 use botferry_types::{PoolName, Tenant};
-use botferry_warden::{Policy, Wardens};
+use botferry_warden::{Policy, Reach, Wardens};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
@@ -45,6 +47,8 @@ pub struct Options {
     pub slots: u16,
     pub scratch: PathBuf,
     pub cache_bytes_max: u64,
+    pub mirror_bytes_max: u64,
+    pub git: botferry_git::Rules,
     pub lease: Duration,
     /// How long running tools may go on once the runner is told to stop.
     pub drain_time: Duration,
@@ -62,6 +66,8 @@ impl Options {
     pub const SLOTS_DEFAULT: u16 = 16;
     /// Holds 32 collections of the largest size.
     pub const CACHE_BYTES_DEFAULT: u64 = 1 << 30;
+    /// Holds forty repositories of 100 MiB, each with the packs that its checkouts borrow.
+    pub const MIRROR_BYTES_DEFAULT: u64 = 8 << 30;
 }
 
 pub struct Runner {
@@ -76,6 +82,8 @@ pub struct Runner {
     code: code::CodeCache,
     layers: cache::LayerCache,
     environment: BTreeMap<String, String>,
+    grants: grants::Grants,
+    repositories: repository::Repositories,
     wardens: Wardens,
     models: Arc<model::Models>,
     daily_costs: Arc<DailyCosts>,
@@ -96,6 +104,13 @@ impl Runner {
         policy.hidden.push(scratch.root().into());
         policy.readable.extend(tools.tools_read.iter().cloned());
         policy.writable.extend(tools.tools_write.iter().cloned());
+        let grants = grants::Grants::resolve(&tools.grant).context("BOTFERRY_GRANT")?;
+        policy.writable.extend(grants.targets());
+        let mut environment = tools.inherited_environment();
+        environment.extend(grants.variables.iter().cloned());
+        if policy.reach == Reach::Host {
+            environment.extend(grants::users_toolchains());
+        }
         let metrics = Arc::new(metrics::Metrics::default());
         Ok(Arc::new(Self {
             membership: Membership::new(
@@ -114,7 +129,16 @@ impl Runner {
                 options.cache_bytes_max,
                 metrics.lookups("layer"),
             ),
-            environment: tools.inherited_environment(),
+            environment,
+            grants,
+            repositories: repository::Repositories {
+                ledger: ledger.clone(),
+                rules: options.git,
+                mirrors: botferry_git::Mirrors::new(
+                    scratch.root().join("mirrors"),
+                    options.mirror_bytes_max,
+                ),
+            },
             wardens: Wardens::new(policy).context("BOTFERRY_TOOLS_READ or BOTFERRY_TOOLS_WRITE")?,
             vault: secrets::Vault {
                 ledger: ledger.clone(),

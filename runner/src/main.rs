@@ -37,6 +37,12 @@ struct Settings {
     #[arg(long, env = "BOTFERRY_CACHE_BYTES", value_name = "BOTFERRY_CACHE_BYTES")]
     #[arg(default_value_t = Options::CACHE_BYTES_DEFAULT)]
     cache_bytes: u64,
+    /// The size of the mirrors of repositories
+    #[arg(long, env = "BOTFERRY_MIRROR_BYTES", value_name = "BOTFERRY_MIRROR_BYTES")]
+    #[arg(default_value_t = Options::MIRROR_BYTES_DEFAULT)]
+    mirror_bytes: u64,
+    #[command(flatten)]
+    git: botferry_git::GitSettings,
     /// How long after its last sign of life this runner's runs go to another
     #[arg(long, env = "BOTFERRY_LEASE", value_name = "BOTFERRY_LEASE")]
     #[arg(default_value = LEASE_DEFAULT, value_parser = parse_lease)]
@@ -86,6 +92,8 @@ fn options(settings: &Settings) -> anyhow::Result<Options> {
         slots: settings.slots,
         scratch: settings.scratch.clone().or_else(usual_scratch).context("set BOTFERRY_SCRATCH")?,
         cache_bytes_max: settings.cache_bytes,
+        mirror_bytes_max: settings.mirror_bytes,
+        git: botferry_git::Rules::Cluster(settings.git.clone(), settings.addresses.clone()),
         lease: settings.lease,
         drain_time: *settings.drain,
         epoch: settings.services.epoch,

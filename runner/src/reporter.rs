@@ -74,6 +74,15 @@ impl Reporter {
         self.record.run()
     }
 
+    /// As of the last sealing. The next report has it.
+    pub fn progress(&self) -> &Progress {
+        &self.progress
+    }
+
+    pub fn progress_mut(&mut self) -> &mut Progress {
+        &mut self.progress
+    }
+
     /// How long the run has executed, over all its attempts.
     pub fn clock(&self) -> Duration {
         self.clock_at_start + self.began.elapsed()

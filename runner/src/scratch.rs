@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! cache/TENANT/DIGEST.tar
+//! mirrors/TENANT.DIGEST
 //! runs/TENANT.WORKSPACE_ID/{collection,workspace,home,tmp}
 //! ```
 //!
@@ -168,8 +169,12 @@ impl Site {
         format!("{}/workspace", self.path)
     }
 
+    pub fn home(&self) -> String {
+        format!("{}/home", self.path)
+    }
+
     pub fn writable(&self) -> [String; 3] {
-        [self.workspace(), format!("{}/home", self.path), format!("{}/tmp", self.path)]
+        [self.workspace(), self.home(), format!("{}/tmp", self.path)]
     }
 
     pub fn furnish(&self) -> io::Result<()> {

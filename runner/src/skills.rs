@@ -82,6 +82,12 @@ impl Skills {
         Ok(())
     }
 
+    /// What it has put where a checkout may have had files of its own.
+    pub fn paths_over(&self, files: &Files) -> Vec<String> {
+        let paths = self.names_in_workspace().map(|name| format!("{IN_WORKSPACE}/{name}"));
+        paths.filter(|path| !self.shown.is_empty() && files.is_baseline(path.as_ref())).collect()
+    }
+
     fn names_in_workspace(&self) -> impl Iterator<Item = &str> {
         self.shown.keys().map(String::as_str).chain([GIT_IGNORE])
     }

@@ -23,7 +23,7 @@ use clap::{Parser, ValueEnum};
 use crate::bundles::{S_MAX, S_MEDIUM, S_SMALL};
 use crate::report::Row;
 use crate::workloads::{
-    checkpoint, cli, drain, growth, history, latency, memory, shipping, validate,
+    checkout, checkpoint, cli, drain, growth, history, latency, memory, shipping, validate,
 };
 
 const INTERRUPTED: u8 = 130;
@@ -66,6 +66,8 @@ enum Workload {
     Growth,
     /// What an operation uploads from a workspace of 10,000 files
     Checkpoint,
+    /// A warm checkout of 10,000 files and an unchanged checkpoint, against git
+    Checkout,
     /// Launching and listing with 100,000 stored runs, against 10,000
     History,
 }
@@ -89,6 +91,9 @@ impl Settings {
             Workload::Growth => growth::measure(self.choose(1000, 100), self.choose(3, 1)).await,
             Workload::History => {
                 history::measure(self.choose(10_000, 60), self.choose(201, 3)).await
+            }
+            Workload::Checkout => {
+                checkout::measure(self.choose(10_000, 200), self.choose(9, 1)).await
             }
             Workload::Checkpoint => checkpoint::measure().await,
         }

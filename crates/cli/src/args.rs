@@ -151,6 +151,9 @@ pub enum Command {
     /// Store what bots and their models need to log in
     #[command(subcommand)]
     Secrets(Secrets),
+    /// Store what Botferry logs in to git hosts with
+    #[command(subcommand)]
+    Credentials(crate::credentials::Credentials),
     /// See who launched or changed what
     #[command(subcommand)]
     Audit(Audit),
@@ -205,6 +208,8 @@ pub struct Launch {
     pub bot: PathBuf,
     #[command(flatten)]
     pub vars: Vars,
+    #[command(flatten)]
+    pub repository: crate::repository::RepositoryArgs,
     /// Start from the values of one of the bot's presets
     #[arg(long)]
     pub preset: Option<String>,
@@ -316,7 +321,12 @@ pub enum Runs {
         /// Write it here, and not to stdout
         #[arg(short, long, requires = "path")]
         output: Option<PathBuf>,
+        /// Print what the run changed in its repository, for git apply
+        #[arg(long, conflicts_with = "path")]
+        patch: bool,
     },
+    /// Bring a run's commits into a local branch, and touch no working tree
+    Fetch(crate::repository::Fetch),
     /// Stop a run for good, or all that match a filter
     Cancel(Chosen),
     /// Stop a run until it is resumed
@@ -382,6 +392,9 @@ pub struct ListQuery {
     pub status: Option<String>,
     #[arg(long)]
     pub bot: Option<String>,
+    /// Only runs on this repository
+    #[arg(long, value_name = "URL")]
+    pub repo: Option<String>,
     /// Only runs that have this label
     #[arg(long = "label", value_name = "NAME=VALUE")]
     pub labels: Vec<String>,

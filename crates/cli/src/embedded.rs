@@ -8,6 +8,7 @@ use axum::Router;
 use botferry_broker::MemoryBroker;
 use botferry_bundle::Catalog;
 use botferry_egress::AddressRule;
+use botferry_git::{Rules, parse_author};
 use botferry_ledger::{Keyring, Ledger, WINDOW};
 use botferry_publisher::{ApiError, Publisher, Upkeep};
 use botferry_runner::{ModelSettings, Runner, ToolSettings};
@@ -85,6 +86,8 @@ impl Embedded {
             catalog: Catalog::new(target.catalog.clone()),
             admin_token: token.clone(),
             addresses: target.addresses.clone(),
+            git: Rules::Personal,
+            author: parse_author(botferry_publisher::AUTHOR_DEFAULT)?,
             shell_providers: Some(target.models.operators_accounts().into_keys().collect()),
             issuers: Default::default(),
             lease: target.lease,
@@ -122,6 +125,8 @@ impl Embedded {
             slots: botferry_runner::Options::SLOTS_DEFAULT,
             scratch: self.home.join("scratch"),
             cache_bytes_max: botferry_runner::Options::CACHE_BYTES_DEFAULT,
+            mirror_bytes_max: botferry_runner::Options::MIRROR_BYTES_DEFAULT,
+            git: Rules::Personal,
             lease: self.lease,
             drain_time: Duration::ZERO,
             epoch: 0,

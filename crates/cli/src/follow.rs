@@ -130,6 +130,7 @@ pub async fn follow(
         return Ok(Exit::Interrupted);
     };
     output.result(&detail, || render::outcome(&run, &detail));
+    crate::repository::outcome(&run).lines().for_each(|line| output.note(line));
     Ok(run.status.into())
 }
 

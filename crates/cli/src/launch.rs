@@ -102,7 +102,6 @@ impl Launch {
         let frozen = name.is_none().then(|| freeze(&self.bot)).transpose()?;
         let request = LaunchRequest {
             bot: name.map(String::from),
-            source: None,
             snapshot: frozen.as_ref().map(|frozen| frozen.snapshot.clone()),
             vars: self.vars.read()?,
             preset: self.preset,
@@ -119,12 +118,18 @@ impl Launch {
             rehearsal: self.rehearse.as_deref().map(read_script).transpose()?,
             callback: self.callback,
             idempotency_key: self.idempotency_key,
+            ..LaunchRequest::default()
         };
-        Ok((request, frozen))
+        Ok((self.repository.fill(request), frozen))
     }
 }
 
-async fn submit(client: &Client, output: &Output, launch: Launch) -> Result<RunSummary, ApiError> {
+async fn submit(
+    client: &Client,
+    output: &Output,
+    mut launch: Launch,
+) -> Result<RunSummary, ApiError> {
+    launch.repository.prepare(output).await?;
     let (request, frozen) = launch.request()?;
     let posted = post::<RunSummary>(client, &["runs"], &request, frozen.as_ref()).await;
     for warning in posted.iter().flat_map(|run| &run.warnings) {

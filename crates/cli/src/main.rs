@@ -9,6 +9,7 @@ mod batch;
 mod bots;
 mod bulk;
 mod client;
+mod credentials;
 mod dead_letters;
 mod doctor;
 mod embedded;
@@ -20,6 +21,7 @@ mod launch;
 mod listing;
 mod output;
 mod render;
+mod repository;
 mod runs;
 mod schedules;
 mod secrets;
@@ -65,6 +67,9 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Webhooks(command) => webhooks::webhooks(&connect().await?, output, command).await,
         Command::Callbacks(command) => {
             webhooks::callbacks(&connect().await?, output, command).await
+        }
+        Command::Credentials(command) => {
+            credentials::execute(&connect().await?, output, command).await
         }
         Command::Secrets(command) => secrets::execute(&connect().await?, output, command).await,
         Command::Audit(command) => audit::execute(&connect().await?, output, command).await,

@@ -196,6 +196,7 @@ pub fn detail(run: &RunSummary, detail: &Value) -> String {
         let version = source.version.map(|version| format!(", version {version}"));
         shown += &format!("bundle    {bundle} ({}{})\n", source.tier, version.unwrap_or_default());
     }
+    shown += &crate::repository::describe(run);
     if let Some(lineage) = &run.lineage {
         shown += &format!("lineage   {} from {}\n", name(lineage.relation), lineage.parent_run_id);
     }
@@ -267,6 +268,7 @@ pub fn file(file: &Value) -> String {
     match text(&file["kind"]) {
         "file" => format!("{bytes:>12}  {path}\n"),
         "symlink" => format!("{:>12}  {path} -> {}\n", "", text(&file["target"])),
+        "removed" => format!("{:>12}  {path}\n", "removed"),
         "left_out" => format!("{:>12}  {path}/ (rebuildable, not kept)\n", ""),
         _ => format!("{:>12}  {path}/\n", ""),
     }

@@ -23,7 +23,7 @@ use crate::{
     launch::{detach, freeze, post, texts},
     listing::Listing,
     output::{Exit, Output, local},
-    render,
+    render, repository,
 };
 
 /// How long `cancel` and `pause` wait for the run's owner. It outlasts a dead owner's lease.
@@ -50,8 +50,10 @@ pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<
                 .print(client, output, page)
                 .await
         }
+        Runs::Fetch(fetch) => repository::fetch(client, output, fetch).await,
+        Runs::Files { run, patch: true, .. } => repository::patch(client, output, &run).await,
         Runs::Files { run, path: None, .. } => commands.list_files(&run).await,
-        Runs::Files { run, path: Some(path), output } => {
+        Runs::Files { run, path: Some(path), output, .. } => {
             commands.fetch_file(&run, &path, output).await
         }
         Runs::Cancel(Chosen { run: Some(run), .. }) => commands.request(&run, "cancel").await,
@@ -123,11 +125,16 @@ impl From<Chosen> for BulkRequest {
 
 impl Commands<'_> {
     async fn list(&self, query: ListQuery) -> Result<Exit, ApiError> {
-        let ListQuery { status, bot, labels, limit, cursor } = &query;
+        let ListQuery { status, bot, repo, labels, limit, cursor } = &query;
+        let repo = &match repo {
+            Some(repo) => Some(repository::locate(repo).await?),
+            None => None,
+        };
         let label = &Some(labels.join(","));
         let query = [
             ("status", status),
             ("bot", bot),
+            ("repo", repo),
             ("label", label),
             ("limit", limit),
             ("cursor", cursor),

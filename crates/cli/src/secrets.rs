@@ -93,7 +93,7 @@ pub async fn execute(client: &Client, output: &Output, command: Secrets) -> Resu
 }
 
 /// A single line loses its ending. Several stay as they are, since `ssh` needs the last one's.
-fn read_value(file: Option<&Path>) -> Result<String, ApiError> {
+pub fn read_value(file: Option<&Path>) -> Result<String, ApiError> {
     let source = file.map_or("stdin".into(), |path| path.display().to_string());
     let failed = |error: io::Error| local(format!("cannot read the value from {source}"), error);
     let reader: Box<dyn Read> = match file {

@@ -11,7 +11,8 @@ pub struct StoredLaunch(Option<Launch>);
 
 impl StoredLaunch {
     /// With the bytes to upload, if `BOT` is a path.
-    pub fn request(self) -> Result<(Option<LaunchRequest>, Option<Frozen>), ApiError> {
+    pub fn request(mut self) -> Result<(Option<LaunchRequest>, Option<Frozen>), ApiError> {
+        self.0.iter_mut().try_for_each(|launch| launch.repository.check_storable())?;
         let (request, frozen) = self.0.map(Launch::request).transpose()?.unzip();
         Ok((request, frozen.flatten()))
     }

@@ -44,7 +44,9 @@ pub fn label_tag(name: &str, value: &str) -> String {
 
 /// What a run and its children can be listed by.
 fn tags(run: &Run) -> Vec<String> {
-    run.launch.labels.iter().map(|(name, value)| label_tag(name, value)).collect()
+    let repository =
+        run.launch.repository.iter().map(|repository| crate::repo_tag(&repository.key));
+    run.launch.labels.iter().map(|(name, value)| label_tag(name, value)).chain(repository).collect()
 }
 
 /// A running run has a next write, which makes up for projections that a crash left out.

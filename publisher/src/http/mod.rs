@@ -38,6 +38,7 @@ fn routes() -> Routes {
     crate::schedules::routes(&mut routes);
     crate::webhooks::routes(&mut routes);
     crate::callbacks::routes(&mut routes);
+    crate::repositories::routes(&mut routes);
     crate::secrets::routes(&mut routes);
     crate::access::routes(&mut routes);
     crate::sharing::routes(&mut routes);

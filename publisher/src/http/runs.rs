@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use botferry_engine::lifecycle::{Relation, Request, Run, RunDetail, RunSummary, Status};
-use botferry_ledger::{Found, LedgerError, label_tag};
+use botferry_ledger::{Found, LedgerError, label_tag, repo_tag};
 use botferry_store::RunQuery;
 use botferry_types::{RunId, RunKey};
 use serde::{Deserialize, Serialize};
@@ -89,6 +89,8 @@ pub struct ListParameters {
     bot: Option<String>,
     /// `NAME=VALUE`, or several with commas between them, all of which a run must have.
     label: Option<String>,
+    /// A repository, by any of its URLs.
+    repo: Option<String>,
     limit: Option<usize>,
     cursor: Option<RunId>,
 }
@@ -135,10 +137,14 @@ async fn list(
     Parameters(parameters): Parameters<ListParameters>,
 ) -> Result<Json<RunPage>, ApiError> {
     let limit = page_size(parameters.limit, 50)?;
+    let mut tags = parameters.label.as_deref().map(label_tags).transpose()?.unwrap_or_default();
+    if let Some(repo) = &parameters.repo {
+        tags.push(repo_tag(&botferry_git::Remote::parse(repo)?.key()));
+    }
     let query = RunQuery {
         status: parameters.status.map(|status| status.to_string()),
         bot: parameters.bot,
-        tags: parameters.label.as_deref().map(label_tags).transpose()?.unwrap_or_default(),
+        tags,
         before: parameters.cursor,
         limit: limit + 1,
     };

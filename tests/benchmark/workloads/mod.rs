@@ -1,5 +1,6 @@
 //! One module for each kind of measurement. Each opens with its method.
 
+pub mod checkout;
 pub mod checkpoint;
 pub mod cli;
 pub mod drain;

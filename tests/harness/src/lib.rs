@@ -5,6 +5,7 @@
 
 mod api;
 mod cluster;
+mod git;
 mod process;
 mod program;
 mod provider;
@@ -16,6 +17,7 @@ mod witness;
 
 pub use api::{Api, Reply};
 pub use cluster::{Cluster, SECRETS_KEY};
+pub use git::{GitRepo, GitRequest, GitServer, HeldPush, git};
 pub use process::Process;
 pub use program::{Server, ServerBuilder, embedded_cli, program};
 pub use provider::{Answer, HeldAnswer, Prompt, Provider, Wire};

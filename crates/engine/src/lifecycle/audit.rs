@@ -69,6 +69,9 @@ impl Run {
         for fields in [Some(json!(invocation.trigger)), lineage].into_iter().flatten() {
             meta.extend(fields.as_object().cloned().unwrap_or_default());
         }
+        if let Some(repository) = &self.launch.repository {
+            meta.insert("repo".into(), json!(repository.url));
+        }
         if invocation.retry > 0 {
             meta.insert("retry".into(), invocation.retry.into());
         }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    BundleSources, Client, EventKind, Journal, Progress, Run, Seating, Sharing, State, Stored,
-    Trigger, seats::is_default,
+    BundleSources, Client, EventKind, Journal, Progress, Repository, Run, Seating, Sharing, State,
+    Stored, Trigger, seats::is_default,
 };
 
 /// The bytes that a run executes.
@@ -51,6 +51,8 @@ pub struct Launch {
     pub retry: Option<RetryPolicy>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub sharing: Sharing,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository: Option<Box<Repository>>,
     /// The URL that hears of each standstill.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub callback: Option<String>,

@@ -17,6 +17,7 @@ mod delta;
 mod event;
 mod launch;
 mod report;
+mod repository;
 mod run;
 mod seats;
 mod tier;
@@ -32,6 +33,9 @@ pub use delta::PlanDelta;
 pub use event::{EndedOperation, Event, EventKind, Journal, Log, OperationStatus, Stream};
 pub use launch::{
     Admission, Code, Idempotency, Invocation, Launch, Lineage, Relation, RetryPolicy,
+};
+pub use repository::{
+    Author, BranchTip, Pin, PushRequest, PushResult, PushStatus, Repository, RepositoryView, Work,
 };
 pub use run::{
     Answer, Child, End, Pause, Progress, Projection, Request, Run, Standstill, State, Status,

@@ -3,13 +3,13 @@
 use schemars::JsonSchema;
 use std::{collections::BTreeMap, fmt, time::Duration};
 
-use botferry_types::{RunId, RunKey, RunnerId, Tenant, Timestamp};
+use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    Attempt, Checkpoint, Code, Invocation, Journal, Launch, Lineage, PlanDelta, Seating, Stored,
-    Wait, seats::is_default,
+    Attempt, Checkpoint, Code, Invocation, Journal, Launch, Lineage, PlanDelta, PushResult,
+    Seating, Stored, Wait, Work, seats::is_default,
 };
 use crate::{
     Metered, Reason, Tally,
@@ -165,6 +165,13 @@ pub struct Progress {
     /// The workspace's saved form; none if it has never held a file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Value>,
+    /// The blob that lists the files of the repository's checkout.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkout: Option<Digest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub work: Option<Box<Work>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub push: Option<Box<PushResult>>,
     /// The interpreter's clock, which a run inherits with a checkpoint.
     pub clock: Duration,
     /// The reading of `clock` when this run began. Its timeout counts from there.
@@ -174,7 +181,7 @@ pub struct Progress {
 
 impl Progress {
     pub(super) fn inherit(&self) -> Self {
-        Self { clock_inherited: self.clock, log_bytes: 0, ..self.clone() }
+        Self { clock_inherited: self.clock, log_bytes: 0, push: None, ..self.clone() }
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     Attempt, BundleSources, Child, Concurrency, End, EndedOperation, Lineage, OperationStatus,
-    PlanDelta, Priority, Relation, Run, State, Status,
+    PlanDelta, Priority, Relation, RepositoryView, Run, State, Status,
 };
 use crate::{Metered, Reason, Tally, graph::AnswerField};
 
@@ -27,6 +27,8 @@ pub struct RunSummary {
     pub pause: Option<PauseView>,
     pub quality: Option<Quality>,
     pub without: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository: Option<RepositoryView>,
     pub pool: PoolName,
     #[serde(default)]
     pub priority: Priority,
@@ -152,6 +154,7 @@ impl Run {
             }),
             quality: end.and_then(End::quality),
             without: self.launch.without.clone(),
+            repository: self.repository_view(child.is_none()),
             pool: self.launch.pool.clone(),
             priority: self.launch.sharing.priority,
             concurrency: self.launch.sharing.concurrency.clone(),

@@ -17,6 +17,7 @@ pub fn admission<'a>() -> Admission<'a> {
     Admission {
         launch: Launch {
             callback: None,
+            repository: None,
             bot: "bot".into(),
             named: true,
             pool: Default::default(),

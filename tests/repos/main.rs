@@ -1,0 +1,7 @@
+//! Bots on git repositories, from the pin at launch to the pushed branch.
+
+mod checkout;
+mod credentials;
+mod delivery;
+mod laptop;
+mod support;
