@@ -69,6 +69,7 @@ impl ApiError {
             | "version_not_finalized" => StatusCode::CONFLICT,
             "service_unusable" | "record_unreadable" | "blob_missing" | "blob_corrupt"
             | "workspace_damaged" => StatusCode::INTERNAL_SERVER_ERROR,
+            "attempt_snapshot_missing" => StatusCode::NOT_FOUND,
             code if code.ends_with("_not_found") => StatusCode::NOT_FOUND,
             code if code.starts_with("run_") || code.ends_with("_exists") => StatusCode::CONFLICT,
             _ => StatusCode::UNPROCESSABLE_ENTITY,

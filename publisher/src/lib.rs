@@ -4,6 +4,7 @@
 //! [`Upkeep`] if it fails, so a publisher can be killed at any moment.
 
 mod access;
+mod attempts;
 mod audit;
 mod bots;
 pub mod bulk;
@@ -51,6 +52,7 @@ use tokio_util::sync::CancellationToken;
 
 use access::Caller;
 pub use access::{Issuers, TENANT_HEADER};
+pub use attempts::WorkflowView;
 pub use error::{ApiError, refusal_of};
 pub use gc::{GcReport, Removed, Retention};
 pub use repositories::AUTHOR_DEFAULT;

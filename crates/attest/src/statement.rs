@@ -50,8 +50,12 @@ pub fn of(
 ) -> Vec<u8> {
     let files = files.iter().filter(|(path, _)| !path.starts_with(".git"));
     let files = files.map(|(path, (digest, _))| resource(file_name(path).display(), digest));
-    let dependencies: Vec<_> =
-        code.iter().map(|(name, digest)| json!(resource(name, digest))).collect();
+    let repository = run.launch.repository.iter().map(|it| {
+        json!({"name": "repository", "uri": format!("git+{}", it.url), "digest": {"gitCommit": it.pin.commit}})
+    });
+    let code = code.iter().map(|(name, digest)| json!(resource(name, digest)));
+    let dependencies: Vec<_> = code.chain(repository).collect();
+    let commits = run.progress.work.iter().map(|work| resource("bundle of commits", &work.bundle));
     let attempts: Vec<_> = run.attempts.iter().map(|attempt| attempt.id).collect();
     let journal = run.journal.digest.iter().map(|digest| resource("journal", digest));
     let mut metadata = Map::from_iter([("invocationId".into(), json!(run.run_id))]);
@@ -62,6 +66,7 @@ pub fn of(
             "buildType": "urn:botferry:run:v1",
             "externalParameters": {
                 "bot": run.launch.bot, "inputs": inputs, "without": run.launch.without,
+                "repository": run.launch.repository.as_ref().map(|it| &it.url),
             },
             "internalParameters": {
                 "status": run.status(), "attempts": attempts, "activePlan": run.active_plan(),
@@ -72,7 +77,7 @@ pub fn of(
         "runDetails": {
             "builder": {"id": format!("urn:botferry:tenant:{}:pool:{}", run.tenant, run.launch.pool)},
             "metadata": metadata,
-            "byproducts": journal.collect::<Vec<_>>(),
+            "byproducts": journal.chain(commits).collect::<Vec<_>>(),
         },
     });
     let statement = Statement {

@@ -293,6 +293,9 @@ pub struct Followed {
     /// Go on until the run ends or pauses
     #[arg(short, long)]
     pub follow: bool,
+    /// Only this attempt: its id, or its number from 1
+    #[arg(long, conflicts_with = "follow")]
+    pub attempt: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -327,6 +330,8 @@ pub enum Runs {
     },
     /// Bring a run's commits into a local branch, and touch no working tree
     Fetch(crate::repository::Fetch),
+    #[command(flatten)]
+    Proof(crate::attempts::Command),
     /// Stop a run for good, or all that match a filter
     Cancel(Chosen),
     /// Stop a run until it is resumed

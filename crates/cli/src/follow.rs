@@ -33,6 +33,8 @@ pub struct Pages<'a> {
     scope: &'a str,
     /// Whether to go on until the run has settled.
     follow: bool,
+    /// Empty for the whole run.
+    pub attempt: &'a str,
     cursor: Option<String>,
 }
 
@@ -53,13 +55,18 @@ impl<'a> Pages<'a> {
         scope: &'a str,
         follow: bool,
     ) -> Self {
-        Self { client, run_id, list, scope, follow, cursor: Some(String::new()) }
+        Self { client, run_id, list, scope, follow, attempt: "", cursor: Some(String::new()) }
     }
 
     pub async fn next(&mut self) -> Result<Option<Vec<Value>>, ApiError> {
         let Some(cursor) = self.cursor.take() else { return Ok(None) };
         let wait = if self.follow { HOLD } else { "" };
-        let query = [("cursor", &*cursor), ("scope", self.scope), ("wait", wait)];
+        let query = [
+            ("cursor", &*cursor),
+            ("scope", self.scope),
+            ("wait", wait),
+            ("attempt", self.attempt),
+        ];
         let url = self.client.url(&["runs", self.run_id.as_str(), self.list], &query);
         let mut page: Page = if self.follow {
             self.client.get_patiently(&url).await?

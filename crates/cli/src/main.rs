@@ -3,6 +3,7 @@
 
 mod access;
 mod args;
+mod attempts;
 mod audit;
 mod author;
 mod batch;
@@ -35,7 +36,7 @@ use botferry_publisher::ApiError;
 use clap::Parser as _;
 
 use crate::{
-    args::{Cli, Command},
+    args::{Cli, Command, Runs},
     client::Client,
     output::{Exit, Output},
 };
@@ -53,6 +54,9 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Batch { file, idempotency_key } => {
             batch::execute(&connect().await?, output, &file, idempotency_key).await
         }
+        Command::Runs(Runs::Proof(attempts::Command::Verify {
+            subject: attempts::Subject::File(file),
+        })) => attempts::verify_file(output, &file),
         Command::Runs(command) => runs::execute(&connect().await?, output, command).await,
         Command::Validate { bot } => author::validate(output, &bot, &target),
         Command::Freeze { bot } => author::freeze(output, &bot, &target),

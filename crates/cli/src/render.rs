@@ -100,7 +100,8 @@ impl Progress {
                     took(event.at.since(operation.started_at))
                 )
             }
-            EventKind::ChildStarted { child_run_id, bot } => {
+            EventKind::ChildStarted { child_run_id, bot }
+            | EventKind::SubbotAttached { child_run_id, bot } => {
                 self.depths.insert(child_run_id, depth + 1);
                 format!("↳ {bot}")
             }

@@ -58,6 +58,7 @@ pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<
         }
         Runs::Cancel(Chosen { run: Some(run), .. }) => commands.request(&run, "cancel").await,
         Runs::Cancel(chosen) => bulk::execute(client, output, "cancel", chosen.into()).await,
+        Runs::Proof(command) => crate::attempts::execute(client, output, command).await,
         Runs::Pause { run } => commands.request(&run, "pause").await,
         Runs::Retry { chosen: Chosen { run: Some(run), .. }, detach } => {
             commands.continue_as(&Continued { run, detach }, "retry", &json!({}), None).await
@@ -183,12 +184,13 @@ impl Commands<'_> {
 
     async fn journal(
         &self,
-        Followed { run, follow }: Followed,
+        Followed { run, follow, attempt }: Followed,
         list: &str,
         scope: &str,
         render: fn(&Value) -> String,
     ) -> Result<Exit, ApiError> {
         let mut pages = Pages::new(self.client, &run, list, scope, follow);
+        pages.attempt = attempt.as_deref().unwrap_or_default();
         let mut all = Vec::new();
         while let Some(items) = pages.next().await? {
             if self.output.json {

@@ -140,7 +140,7 @@ async fn list(
 }
 
 /// Hands bytes from a blocking writer to a response, as fast as the client takes them.
-struct Pipe(mpsc::Sender<Result<Bytes, WorkspaceError>>);
+struct Pipe(mpsc::Sender<io::Result<Bytes>>);
 
 impl io::Write for Pipe {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -158,7 +158,7 @@ impl io::Write for Pipe {
 pub struct Downloads(Mutex<HashMap<Tenant, Arc<Semaphore>>>);
 
 impl Downloads {
-    fn begin(&self, tenant: &Tenant) -> Result<OwnedSemaphorePermit, ApiError> {
+    pub fn begin(&self, tenant: &Tenant) -> Result<OwnedSemaphorePermit, ApiError> {
         let mut tenants = self.0.lock().expect("no holder panics");
         let places = tenants.entry(tenant.clone());
         let places = places.or_insert_with(|| Semaphore::new(TENANT_DOWNLOADS_MAX).into());
@@ -166,6 +166,26 @@ impl Downloads {
             let message = format!("the tenant has {TENANT_DOWNLOADS_MAX} downloads under way");
             ApiError::new("too_many_downloads", message).hint("try again once one has ended")
         })
+    }
+}
+
+impl Publisher {
+    /// Answers with what blocking work writes. It takes one of the tenant's places meanwhile.
+    pub(crate) fn download(
+        &self,
+        tenant: &Tenant,
+        write: impl FnOnce(&mut dyn io::Write) -> io::Result<()> + Send + 'static,
+    ) -> Result<Download, ApiError> {
+        let place = self.downloads.begin(tenant)?;
+        let (sender, mut chunks) = mpsc::channel(2);
+        tokio::task::spawn_blocking(move || {
+            let (mut pipe, _place) = (Pipe(sender), place);
+            if let Err(error) = write(&mut pipe) {
+                // Breaks the response off, so that a part is never taken for the whole.
+                let _ = pipe.0.blocking_send(Err(error));
+            }
+        });
+        Ok(Download(Body::from_stream(futures::stream::poll_fn(move |cx| chunks.poll_recv(cx)))))
     }
 }
 
@@ -179,17 +199,10 @@ async fn download(
     if !entries.iter().any(|entry| entry.path == path && entry.kind == Kind::File) {
         return Err(ApiError::of(&WorkspaceError::NoSuchFile(path)));
     }
-    let place = publisher.downloads.begin(&key.tenant)?;
-    let (sender, mut chunks) = mpsc::channel(2);
     let mut blobs = publisher.ledger.blocking_blobs(&key.tenant);
-    tokio::task::spawn_blocking(move || {
-        let (mut pipe, _place) = (Pipe(sender), place);
-        if let Err(error) = botferry_workspace::read(&saved, &path, &mut blobs, &mut pipe) {
-            // Breaks the response off, so that a part is never taken for the whole.
-            let _ = pipe.0.blocking_send(Err(error));
-        }
-    });
-    Ok(Download(Body::from_stream(futures::stream::poll_fn(move |cx| chunks.poll_recv(cx)))))
+    publisher.download(&key.tenant, move |pipe| {
+        botferry_workspace::read(&saved, &path, &mut blobs, pipe).map_err(io::Error::other)
+    })
 }
 
 async fn upload_layer(

@@ -13,7 +13,7 @@ use axum::{
     },
 };
 use botferry_engine::lifecycle::{Event, EventKind, Log, OperationView, Status};
-use botferry_ledger::{EventPage, Found, LedgerError};
+use botferry_ledger::{EventPage, Found};
 use botferry_types::{RunId, RunKey, Timestamp};
 use futures::{StreamExt as _, TryStreamExt as _, stream};
 use serde::{Deserialize, Serialize};
@@ -24,7 +24,7 @@ use super::{
     extract::{Parameters, Target, page_size, position, wait_time},
     openapi::{Described, Operation},
 };
-use crate::{ApiError, Publisher, access::Role::View};
+use crate::{ApiError, Publisher, access::Role::View, attempts::attempt_named};
 
 /// Only a run's settling is announced, so its progress is polled for.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -55,6 +55,8 @@ pub struct PageParameters {
     wait: Option<String>,
     /// `all` adds the events of the run's children.
     scope: Option<Scope>,
+    /// Only this attempt's stretch of the journal: its id, or its number from 1.
+    attempt: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -72,6 +74,7 @@ struct Reading {
     limit: usize,
     wait: Duration,
     scope: Scope,
+    attempt: Option<String>,
 }
 
 impl Reading {
@@ -86,21 +89,32 @@ impl Reading {
             limit: page_size(parameters.limit, PAGE_ITEMS_DEFAULT)?,
             wait: wait_time(parameters.wait.as_deref())?,
             scope: parameters.scope.unwrap_or(default_scope),
+            attempt: parameters.attempt,
         })
+    }
+
+    /// Ends the journal where the attempt does, and gives the cursor to read from.
+    fn narrow(&self, found: &mut Found) -> Result<u64, ApiError> {
+        let Some(name) = &self.attempt else { return Ok(self.cursor) };
+        let attempt = attempt_named(found, name)?;
+        let cursor = self.cursor.max(attempt.first_event.saturating_sub(1));
+        found.until = found.root.last_event_of(attempt);
+        Ok(cursor)
     }
 
     async fn read(
         &self,
         publisher: &Publisher,
         wanted: fn(&EventKind) -> bool,
-    ) -> Result<(Found, EventPage), LedgerError> {
+    ) -> Result<(Found, EventPage), ApiError> {
         let has_news = |found: &Found| found.root.journal.last > self.cursor;
-        let found = publisher.find_when(&self.key, self.wait, POLL_INTERVAL, has_news).await?;
+        let mut found = publisher.find_when(&self.key, self.wait, POLL_INTERVAL, has_news).await?;
+        let cursor = self.narrow(&mut found)?;
         // Within a child's span lie its siblings' events too, so only a root has a wider scope.
         let all = self.scope == Scope::All && found.child.is_none();
         let wanted =
             |event: &Event| (all || event.run_id == self.key.run_id) && wanted(&event.kind);
-        let page = publisher.ledger.events(&found, self.cursor, self.limit, wanted).await?;
+        let page = publisher.ledger.events(&found, cursor, self.limit, wanted).await?;
         Ok((found, page))
     }
 }
@@ -185,11 +199,11 @@ async fn events(
         let invalid = |_| ApiError::invalid("`Last-Event-ID` is not an event's number");
         reading.cursor = seen.parse().map_err(invalid)?;
     }
-    publisher.ledger.find(&reading.key).await?;
+    reading.narrow(&mut publisher.ledger.find(&reading.key).await?)?;
     Ok(PageOrStream(event_stream(publisher, Reading { wait: STREAM_WAIT, ..reading })))
 }
 
-/// Ends once the run has settled and its last event is sent.
+/// Ends once the run has settled, or the attempt is over, and its last event is sent.
 fn event_stream(publisher: Arc<Publisher>, reading: Reading) -> Response {
     let pages = stream::try_unfold(Some(reading), move |reading| {
         let publisher = publisher.clone();
@@ -197,13 +211,13 @@ fn event_stream(publisher: Arc<Publisher>, reading: Reading) -> Response {
             let Some(reading) = reading else { return Ok(None) };
             let (found, page) = reading.read(&publisher, |_| true).await?;
             let is_last = publisher.stopping.is_cancelled()
-                || (found.status().is_settled() && !page.has_more);
+                || ((found.status().is_settled() || found.until.is_some()) && !page.has_more);
             let next = (!is_last).then_some(Reading { cursor: page.cursor, ..reading });
             let frames = stream::iter(page.events).map(|event| {
                 let data = serde_json::to_string(&event).expect("an event is plain data");
-                Ok::<_, LedgerError>(sse::Event::default().id(event.seq.to_string()).data(data))
+                Ok::<_, ApiError>(sse::Event::default().id(event.seq.to_string()).data(data))
             });
-            Ok::<_, LedgerError>(Some((frames, next)))
+            Ok::<_, ApiError>(Some((frames, next)))
         }
     });
     Sse::new(pages.try_flatten()).keep_alive(KeepAlive::default()).into_response()
@@ -223,7 +237,7 @@ async fn operations(
         _ => None,
     });
     let mut operations: Vec<_> = ended.collect();
-    if !page.has_more {
+    if !page.has_more && found.until.is_none() {
         operations.extend(found.root.open_operations(found.run_id()));
     }
     Ok(Json(OperationPage { operations, place: Place::of(&found, &page) }))

@@ -34,6 +34,7 @@ fn routes() -> Routes {
     journal::routes(&mut routes);
     sessions::routes(&mut routes);
     files::routes(&mut routes);
+    crate::attempts::routes(&mut routes);
     crate::bots::routes(&mut routes);
     crate::schedules::routes(&mut routes);
     crate::webhooks::routes(&mut routes);
