@@ -67,7 +67,7 @@ async fn status_shows_processes_builds_queues_and_the_next_step() {
             &format!("runner of pool default {build} 0 1..1 2/2"),
             &format!("runner of pool gpu {build} 1 (canary) 1..2 1/1"),
             &format!("\n{build} 1 1 1 "),
-            "POOL VERSION QUEUED\nidle 1 2\n",
+            "POOL VERSION QUEUED KEPT BACK\nidle 1 2 0\n",
             "Next step: promoting epoch 1 would leave no ready publisher",
         ],
     );

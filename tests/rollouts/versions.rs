@@ -73,7 +73,7 @@ async fn a_run_waits_for_a_version_at_no_cost_and_blocks_nothing() {
         stage.settles(&stage.launch_with(needing_next_version("any")).await, "completed").await;
     }
     let queued = &stage.order("rollout status").await["queued"];
-    assert_eq!(*queued, json!([{"pool": "default", "version": 1, "runs": 1}]));
+    assert_eq!(*queued, json!([{"pool": "default", "version": 1, "runs": 1, "kept_back": 0}]));
     let listed = stage.order("runs list --status queued").await;
     assert_eq!(listed["runs"][0]["reason"]["message"], reason);
     let refusal = stage.refused("rollout promote 2", "rollout_refused").await;

@@ -9,6 +9,8 @@ use botferry_types::RunnerId;
 
 use crate::{Ledger, LedgerError};
 
+const COUNT_TRIES_MAX: usize = 2;
+
 impl Ledger {
     /// The first process to ask founds the fleet.
     pub async fn fleet(&self) -> Result<Fleet, LedgerError> {
@@ -49,14 +51,9 @@ impl Ledger {
 
     /// Queued runs by pool and version.
     pub async fn backlog(&self) -> Result<Vec<Backlog>, LedgerError> {
-        let (unconfirmed, confirmed, kept_back) = tokio::try_join!(
-            self.runs.unconfirmed_counts(),
-            self.runs.confirmed_counts(),
-            self.kept_back()
-        )?;
+        let (dispatched, kept_back) = tokio::try_join!(self.dispatched(), self.kept_back())?;
         let mut queues = BTreeMap::<_, (u64, u64)>::new();
-        let dispatched =
-            unconfirmed.into_iter().chain(confirmed).map(|(queue, runs)| (queue, runs, 0));
+        let dispatched = dispatched.into_iter().map(|(queue, runs)| (queue, runs, 0));
         for (queue, runs, kept) in
             dispatched.chain(kept_back.into_iter().map(|(queue, kept)| (queue, 0, kept)))
         {
@@ -69,5 +66,20 @@ impl Ledger {
             .into_iter()
             .map(|((pool, version), (runs, kept_back))| Backlog { pool, version, runs, kept_back })
             .collect())
+    }
+
+    /// Counts by queue. A run that is confirmed between the two reads is never missed, and is
+    /// counted twice only if that happens in every try.
+    async fn dispatched(&self) -> Result<Vec<(String, u64)>, LedgerError> {
+        let mut counts = Vec::new();
+        for _ in 0..COUNT_TRIES_MAX {
+            counts = self.runs.unconfirmed_counts().await?;
+            let before = BTreeMap::from_iter(counts.clone());
+            counts.extend(self.runs.confirmed_counts().await?);
+            if before == BTreeMap::from_iter(self.runs.unconfirmed_counts().await?) {
+                break;
+            }
+        }
+        Ok(counts)
     }
 }
