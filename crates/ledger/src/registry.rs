@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use botferry_engine::fleet::{Backlog, Census, Fleet, Process};
 use botferry_queue_schema::parse_queue_name;
-use botferry_store::{Leases, Written};
+use botferry_store::{Leases, StoreError, Written};
 use botferry_types::RunnerId;
 
 use crate::{Ledger, LedgerError};
@@ -70,7 +70,7 @@ impl Ledger {
 
     /// Counts by queue. A run that is confirmed between the two reads is never missed, and is
     /// counted twice only if that happens in every try.
-    async fn dispatched(&self) -> Result<Vec<(String, u64)>, LedgerError> {
+    async fn dispatched(&self) -> Result<Vec<(String, u64)>, StoreError> {
         let mut counts = Vec::new();
         for _ in 0..COUNT_TRIES_MAX {
             counts = self.runs.unconfirmed_counts().await?;

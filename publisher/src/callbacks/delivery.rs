@@ -66,7 +66,7 @@ pub struct Failure {
 
 /// Also the `webhook-id`. Names sort by run, and then in the order of the run's standstills.
 pub fn name(run_id: &RunId, index: usize) -> String {
-    format!("{run_id}-{:04}", index + 1)
+    format!("{run_id}-{:010}", index + 1)
 }
 
 impl Callback {
