@@ -239,6 +239,7 @@ async fn restore(
         }
     }
     let (files, checked_out) = patiently(|| restore_files(runner, run, &code.plan, site)).await??;
+    let scratch = patiently(|| Files::restore_scratch(ledger, run, site)).await?;
     let skills = Skills::lend(&code.plan, site, &files).await;
     let skills = skills.map_err(|error| Abort::not_materialized(&error))?;
     let listing = checked_out.as_ref().map(|checked_out| checked_out.listing);
@@ -274,5 +275,5 @@ async fn restore(
     if !left_out.is_empty() {
         reporter.notice("REBUILDABLE_ABSENT", format!("not restored, as rebuildable: {left_out}"));
     }
-    Ok((Restored { machine, checkpoint, files, skills, secret_files, checks }, trust))
+    Ok((Restored { machine, checkpoint, files, scratch, skills, secret_files, checks }, trust))
 }

@@ -35,6 +35,7 @@ pub struct Restored {
     pub machine: Machine,
     pub checkpoint: OpenCheckpoint,
     pub files: Files,
+    pub scratch: Files,
     pub skills: Skills,
     pub secret_files: SecretFiles,
     pub checks: Checks,
@@ -225,6 +226,7 @@ impl<'a> Execution<'a> {
         if self.size_check_at <= began {
             if self.tools.any_running() {
                 self.state.files.check_size().await?;
+                self.state.scratch.check_size().await?;
             }
             let rest = SIZE_CHECK_INTERVAL_MIN.max(began.elapsed() * SIZE_CHECK_REST_FACTOR);
             self.size_check_at = Instant::now() + rest;
@@ -260,9 +262,9 @@ impl<'a> Execution<'a> {
     }
 
     async fn seal(&mut self) -> Result<(), Abort> {
-        let Restored { machine, checkpoint, files, .. } = &mut self.state;
+        let Restored { machine, checkpoint, files, scratch, .. } = &mut self.state;
         let files = std::mem::take(&mut self.has_results).then_some(&*files);
-        let sealing = self.reporter.seal(checkpoint, machine.take_changes(), files);
+        let sealing = self.reporter.seal(checkpoint, machine.take_changes(), files, scratch);
         unless_interrupted(self.signals.interrupt, sealing).await
     }
 

@@ -1,4 +1,5 @@
-//! The attempt's workspace: restored at its start, and saved after its tools.
+//! The attempt's workspace, or its `PROJECT_SCRATCH_DIR`: restored at its start, and saved after
+//! its tools.
 
 use std::{
     fs,
@@ -8,9 +9,9 @@ use std::{
 
 use botferry_engine::lifecycle::Run;
 use botferry_lang::Plan;
-use botferry_ledger::{Ledger, LedgerError, patiently, saved_workspace};
+use botferry_ledger::{Ledger, LedgerError, patiently, saved_scratch, saved_workspace};
 use botferry_types::Tenant;
-use botferry_workspace::{Tracker, WorkspaceError, remove_tree};
+use botferry_workspace::{Saved, Tracker, WorkspaceError, remove_tree};
 use serde_json::Value;
 
 use crate::scratch::{Site, SiteLock};
@@ -34,9 +35,43 @@ impl Files {
         plan: &Plan,
         site: &Site,
     ) -> Result<Self, LedgerError> {
-        let (saved, directory) = (saved_workspace(run)?, PathBuf::from(site.workspace()));
+        Self::open(
+            ledger,
+            run,
+            site,
+            saved_workspace(run)?,
+            site.workspace().into(),
+            rebuildable(run, plan),
+        )
+        .await
+    }
+
+    pub async fn restore_scratch(
+        ledger: &Ledger,
+        run: &Run,
+        site: &Site,
+    ) -> Result<Self, LedgerError> {
+        Self::open(
+            ledger,
+            run,
+            site,
+            saved_scratch(run)?,
+            site.project_scratch().into(),
+            Vec::new(),
+        )
+        .await
+    }
+
+    async fn open(
+        ledger: &Ledger,
+        run: &Run,
+        site: &Site,
+        saved: Saved,
+        directory: PathBuf,
+        rebuildable: Vec<String>,
+    ) -> Result<Self, LedgerError> {
         let is_empty = saved.is_empty() && run.launch.repository.is_none();
-        let (rebuildable, mut blobs) = (rebuildable(run, plan), ledger.blocking_blobs(&run.tenant));
+        let mut blobs = ledger.blocking_blobs(&run.tenant);
         let mut restore = move || {
             Tracker::restore(&directory, &saved, &rebuildable, &mut blobs).inspect_err(|_| {
                 // For the next try. If this fails, so does that.

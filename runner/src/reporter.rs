@@ -156,16 +156,19 @@ impl Reporter {
         checkpoint: &mut OpenCheckpoint,
         changes: Changes,
         files: Option<&Files>,
+        scratch: &Files,
     ) -> Result<(), LedgerError> {
         checkpoint.apply(changes, &mut self.spill);
         let workspace = match files {
             Some(files) => files.capture().await?,
             None => None,
         };
+        let scratch = if files.is_some() { scratch.capture().await? } else { None };
         patiently(|| self.ledger.store_spill(&self.record.run().tenant, &self.spill)).await?;
         self.spill = Spill::default();
         self.progress.checkpoint = checkpoint.head().clone();
         self.progress.workspace = workspace.or(self.progress.workspace.take());
+        self.progress.scratch = scratch.or(self.progress.scratch.take());
         self.answers_taken = true;
         self.sealed = self.happenings.len();
         Ok(())

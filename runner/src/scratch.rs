@@ -3,7 +3,7 @@
 //! ```text
 //! cache/TENANT/DIGEST.tar
 //! mirrors/TENANT.DIGEST
-//! runs/TENANT.WORKSPACE_ID/{collection,workspace,home,tmp}
+//! runs/TENANT.WORKSPACE_ID/{collection,workspace,scratch,home,tmp}
 //! ```
 //!
 //! An attempt holds an exclusive lock on its directory, and the directory is removed only under
@@ -173,8 +173,13 @@ impl Site {
         format!("{}/home", self.path)
     }
 
-    pub fn writable(&self) -> [String; 3] {
-        [self.workspace(), self.home(), format!("{}/tmp", self.path)]
+    /// Saved like the workspace, and no part of it.
+    pub fn project_scratch(&self) -> String {
+        format!("{}/scratch", self.path)
+    }
+
+    pub fn writable(&self) -> [String; 4] {
+        [self.workspace(), self.project_scratch(), self.home(), format!("{}/tmp", self.path)]
     }
 
     pub fn furnish(&self) -> io::Result<()> {
@@ -182,12 +187,12 @@ impl Site {
     }
 
     pub fn environment(&self) -> [(String, String); 5] {
-        let [workspace, home, tmp] = self.writable();
+        let [workspace, scratch, home, tmp] = self.writable();
         let pairs = [
             ("PROJECT_DIR", workspace.clone()),
             ("PWD", workspace),
             ("HOME", home),
-            ("PROJECT_SCRATCH_DIR", tmp.clone()),
+            ("PROJECT_SCRATCH_DIR", scratch),
             ("TMPDIR", tmp),
         ];
         pairs.map(|(name, value)| (name.to_owned(), value))

@@ -60,7 +60,7 @@ pub struct Bench {
     /// For `readonly` agents. It differs only in that the workspace cannot be written.
     readonly_cell: OnceLock<Cell>,
     wardens: Wardens,
-    writable: [String; 3],
+    writable: [String; 4],
     site: String,
     pub workspace: PathBuf,
     pub environment: Vec<(String, String)>,

@@ -5,6 +5,8 @@ mod support;
 
 mod claw;
 mod clis;
+mod costs;
 mod secrets;
 mod skills;
+mod toolchains;
 mod usage;

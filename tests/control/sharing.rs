@@ -342,7 +342,10 @@ async fn limits_and_pools_are_set_and_obeyed(site: Site) {
     site.write("quick/main.bot", one_tool("true"));
     site.json(0, "tenants create red").await;
     assert_eq!(site.json(0, "limits show").await["running"], "unlimited");
-    let defaults = json!({"tenant": "red", "running": 32, "queued": 10_000, "pools": ["default"]});
+    let defaults = json!({
+        "tenant": "red", "running": 32, "queued": 10_000, "pools": ["default"],
+        "daily_cost_usd": "unlimited",
+    });
     assert_eq!(site.json(0, "--tenant red limits show").await, defaults);
     site.refused("pool_forbidden", "--tenant red launch quick --pool gpu").await;
     let ran = site.json(0, "--tenant red run quick").await;

@@ -49,7 +49,16 @@ impl From<WorkspaceError> for LedgerError {
 
 /// The files of the run's last checkpoint.
 pub fn saved_workspace(run: &Run) -> Result<Saved, LedgerError> {
-    let saved = run.progress.workspace.clone().map(serde_json::from_value).transpose();
+    parse_saved(run, run.progress.workspace.clone())
+}
+
+/// What `PROJECT_SCRATCH_DIR` held then.
+pub fn saved_scratch(run: &Run) -> Result<Saved, LedgerError> {
+    parse_saved(run, run.progress.scratch.clone())
+}
+
+fn parse_saved(run: &Run, saved: Option<serde_json::Value>) -> Result<Saved, LedgerError> {
+    let saved = saved.map(serde_json::from_value).transpose();
     let what = || format!("the workspace of run {}", run.run_id);
     saved.map(Option::unwrap_or_default).map_err(|error| LedgerError::unreadable(what(), error))
 }

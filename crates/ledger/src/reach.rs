@@ -15,7 +15,7 @@ use botferry_types::{Digest, Tenant};
 use botferry_workspace::{Saved, blobs_of};
 use futures::{StreamExt as _, stream};
 
-use crate::{Ledger, LedgerError, off_thread, saved_workspace};
+use crate::{Ledger, LedgerError, off_thread, saved_scratch, saved_workspace};
 
 const PREFIX: &[u8] = b"sha256:";
 const DIGEST_TEXT_BYTES: usize = PREFIX.len() + 64;
@@ -76,10 +76,11 @@ impl<'a> Reach<'a> {
 
     /// Call it before [`Self::follow`] meets the run's text, which names the workspace too.
     pub fn add_workspace(&mut self, run: &Run) -> Result<(), LedgerError> {
-        let saved = saved_workspace(run)?;
-        if let Some(index) = saved.index().filter(|index| self.workspaces.insert(*index)) {
-            self.searched.insert(index);
-            self.unread.push_back(Source::Workspace(saved));
+        for saved in [saved_workspace(run)?, saved_scratch(run)?] {
+            if let Some(index) = saved.index().filter(|index| self.workspaces.insert(*index)) {
+                self.searched.insert(index);
+                self.unread.push_back(Source::Workspace(saved));
+            }
         }
         Ok(())
     }

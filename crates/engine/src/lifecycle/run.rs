@@ -172,6 +172,9 @@ pub struct Progress {
     pub work: Option<Box<Work>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub push: Option<Box<PushResult>>,
+    /// The same for `PROJECT_SCRATCH_DIR`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scratch: Option<Value>,
     /// The interpreter's clock, which a run inherits with a checkpoint.
     pub clock: Duration,
     /// The reading of `clock` when this run began. Its timeout counts from there.
