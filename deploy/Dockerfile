@@ -13,7 +13,8 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
 
 FROM debian:trixie-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bash ca-certificates git python3 tini \
+    && apt-get install --yes --no-install-recommends \
+        bash ca-certificates git openssh-client python3 tini \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 botferry \
     && useradd --uid 10001 --gid 10001 --create-home --no-log-init botferry \

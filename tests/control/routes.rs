@@ -196,7 +196,14 @@ async fn no_route_shows_or_changes_what_is_another_tenants() {
             assert!(is_absent || lacks_body, "{}: {reply:?}", route.name);
             if route.method == Method::GET && !route.name.contains("{path}") {
                 let own = Reply::to(route.request(owner, "")).await.unwrap();
-                assert_eq!(own.status, 200, "`furnish` must make what {} shows", route.name);
+                // No runner has given the run any work, which only its owner may learn.
+                let codes = [&own, &reply].map(|reply| reply.body["error_code"].as_str());
+                let lacks_work = codes == [Some("work_not_found"), Some("run_not_found")];
+                assert!(
+                    own.status == 200 || lacks_work,
+                    "`furnish` must make what {} shows",
+                    route.name
+                );
             }
         } else if route.method == Method::GET {
             let shown = Reply::to(route.request(&rival, "")).await.unwrap().body.to_string();

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use botferry_harness::GitServer;
+use botferry_harness::{GitServer, git};
 use botferry_tests::{Site, assert_mentions, column, id, on_both, one_tool, result};
 
 use crate::support::{around_a_pause, hosted, run_in};
@@ -186,4 +186,24 @@ async fn skills_stay_out_of_commits_even_where_the_repository_has_their_names() 
     let run = run_in(&site, 0, repo.url(), "", command).await;
     assert_eq!(result(&run, "step"), "own fresh");
     assert!(run["repository"]["work"].is_null(), "{run:#}");
+}
+
+#[tokio::test]
+async fn submodules_have_a_limit() {
+    let site = Site::embedded();
+    let (_server, repo) = hosted(&site).await;
+    let commit = repo.commit("main", &[(".gitmodules", "")]).unwrap();
+    git(&site.directory, &["clone", "-q", repo.path.to_str().unwrap(), "mine"]).unwrap();
+    let add = |numbers: std::ops::Range<usize>| {
+        let entries: Vec<_> = numbers.map(|n| format!("160000,{commit},m{n}")).collect();
+        let mut arguments = vec!["update-index", "--add"];
+        arguments.extend(entries.iter().flat_map(|entry| ["--cacheinfo", entry]));
+        for arguments in [&arguments[..], &["commit", "-qm", "More"]] {
+            git(&site.directory.join("mine"), arguments).unwrap();
+        }
+    };
+    add(0..256);
+    run_in(&site, 0, "mine", "", "test -d m255").await;
+    add(256..257);
+    assert_mentions(&run_in(&site, 1, "mine", "", "true").await["reason"], &["256 submodules"]);
 }

@@ -1,6 +1,6 @@
 //! Logins to git hosts, and launches that are refused.
 
-use std::{fs, net::TcpListener};
+use std::net::TcpListener;
 
 use axum::{
     Json, Router,
@@ -13,7 +13,7 @@ use botferry_tests::{Site, assert_mentions, column, one_tool, result};
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
 use serde_json::{Value, json};
 
-use crate::support::{hosted, run_in, trust};
+use crate::support::{hosted, keygen, run_in, trust};
 
 #[tokio::test]
 async fn a_bad_repository_is_refused_at_launch_by_name() {
@@ -98,13 +98,6 @@ git ls-remote origin >/dev/null 2>&1 || echo shut-out";
     let launch = format!("launch bot --repo http://{}/old", moved.host());
     assert_mentions(site.refused("repo_access_denied", &launch).await, &["redirect"]);
     assert_eq!(server.requests().len(), seen);
-}
-
-fn keygen(site: &Site, name: &str, options: &[&str]) -> String {
-    let mut keygen = std::process::Command::new("ssh-keygen");
-    keygen.args(["-q", "-N", "", "-f"]).arg(site.directory.join(name)).args(options);
-    assert!(keygen.status().unwrap().success());
-    fs::read_to_string(site.directory.join(format!("{name}.pub"))).unwrap()
 }
 
 #[tokio::test]

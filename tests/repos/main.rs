@@ -4,4 +4,5 @@ mod checkout;
 mod credentials;
 mod delivery;
 mod laptop;
+mod ssh;
 mod support;

@@ -19,7 +19,13 @@ async fn start_sshd(site: &Site) -> (Process, u16) {
     let mut sshd = Command::new("unshare");
     sshd.current_dir(&*site.directory).args(["-Urm", "sh", "-c", AS_GIT, "sh"]);
     sshd.arg(Path::new(&tools.expect("run the tests with `tests/run`")).join("openssh/bin/sshd"));
-    sshd.args(["-De", "-f/dev/null", "-oStrictModes=no", "-oPidFile=none", "-oPerSourcePenalties=no"]);
+    sshd.args([
+        "-De",
+        "-f/dev/null",
+        "-oStrictModes=no",
+        "-oPidFile=none",
+        "-oPerSourcePenalties=no",
+    ]);
     sshd.arg(format!("-h{home}/host")).arg(format!("-oListenAddress=127.0.0.1:{port}"));
     sshd.arg(format!("-oAuthorizedKeysFile={home}/user.pub"));
     let mut sshd = Process::spawn_logged(&mut sshd, &site.directory.join("sshd.log")).unwrap();
@@ -30,14 +36,19 @@ async fn start_sshd(site: &Site) -> (Process, u16) {
 #[tokio::test]
 async fn a_key_serves_only_the_host_whose_keys_are_pinned() {
     let site = Site::cluster().await;
-    let [host, _, stranger] = ["host", "user", "stranger"].map(|name| keygen(&site, name, &["-t", "ed25519"]));
+    let [host, _, stranger] =
+        ["host", "user", "stranger"].map(|name| keygen(&site, name, &["-t", "ed25519"]));
     let (_sshd, port) = start_sshd(&site).await;
     let repo = GitServer::start().await.unwrap().create("app").unwrap();
     repo.commit("main", &[("a.txt", "one")]).unwrap();
     let url = format!("ssh://git@127.0.0.1:{port}{}", repo.path.display());
     let store = async |key: &str, host_key: &str| {
         site.write_local("known", format!("[127.0.0.1]:{port} {host_key}"));
-        site.text(0, &format!("credentials set 127.0.0.1:{port} --ssh-known-hosts known --file {key}")).await;
+        site.text(
+            0,
+            &format!("credentials set 127.0.0.1:{port} --ssh-known-hosts known --file {key}"),
+        )
+        .await;
     };
     // As an editor on Windows saves it.
     let key = fs::read_to_string(site.directory.join("user")).unwrap();
@@ -48,7 +59,10 @@ async fn a_key_serves_only_the_host_whose_keys_are_pinned() {
 
     let launch = format!("launch bot --repo {url}");
     store("user", &stranger).await;
-    assert_mentions(site.refused("repo_access_denied", &launch).await, &["Host key verification failed"]);
+    assert_mentions(
+        site.refused("repo_access_denied", &launch).await,
+        &["Host key verification failed"],
+    );
     store("stranger", &host).await;
     assert_mentions(site.refused("repo_access_denied", &launch).await, &["Permission denied"]);
 }

@@ -38,3 +38,11 @@ pub fn around_a_pause(before: &str, after: &str) -> String {
         tool("after", after)
     )
 }
+
+/// Makes a key pair where commands work, and gives its public half.
+pub fn keygen(site: &Site, name: &str, options: &[&str]) -> String {
+    let mut keygen = std::process::Command::new("ssh-keygen");
+    keygen.args(["-q", "-N", "", "-f"]).arg(site.directory.join(name)).args(options);
+    assert!(keygen.status().unwrap().success());
+    std::fs::read_to_string(site.directory.join(format!("{name}.pub"))).unwrap()
+}

@@ -13,6 +13,9 @@ use botferry_engine::lifecycle::{Author, Pin};
 
 use crate::{Command, Cut, GitError, Remote, command::init};
 
+/// With those that they have in turn. Each is a fetch, and Boost, which is known for them, has under 200.
+const SUBMODULES_MAX: usize = 256;
+
 pub struct Checkout {
     pub directory: PathBuf,
     /// Where its history is lent from.
@@ -116,10 +119,12 @@ impl Checkout {
     }
 
     /// Registers those that the commit has and does not mark `update = none`, and lists them.
+    /// `others` is how many the whole checkout is known to have so far.
     pub async fn submodules(
         &self,
         remote: &Remote,
         origin: &Remote,
+        others: usize,
     ) -> Result<Vec<Submodule>, GitError> {
         if !fs::symlink_metadata(self.directory.join(".gitmodules")).is_ok_and(|it| it.is_file()) {
             return Ok(Vec::new());
@@ -134,6 +139,10 @@ impl Checkout {
             .filter_map(|entry| entry.strip_prefix("160000 ")?.split_once(" 0\t"))
             .map(|(commit, path)| (path, commit))
             .collect();
+        if others + links.len() > SUBMODULES_MAX {
+            let message = format!("the repository has more than {SUBMODULES_MAX} submodules");
+            return Err(GitError::Invalid(message));
+        }
         let mut submodules = Vec::new();
         for (key, path) in &declared {
             let Some(section) = key.strip_suffix(".path").filter(|it| it.starts_with("submodule."))

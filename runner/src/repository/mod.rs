@@ -30,8 +30,6 @@ pub use self::{
 };
 use crate::{attempt::Abort, scratch::Site};
 
-/// With those that they have in turn. The largest public projects have under 200.
-const SUBMODULES_MAX: usize = 256;
 /// Rides out a host's restart: about 15 s in all.
 const PATIENCE: ExponentialBuilder =
     ExponentialBuilder::new().with_min_delay(Duration::from_secs(1)).with_max_times(4);
@@ -82,17 +80,12 @@ impl Repositories {
             let history = histories.join(made.len().to_string());
             let (checkout, note) =
                 self.check_out_one(tenant, &part, history, &repository.author).await?;
-            parts.extend(checkout.submodules(&part.remote, &part.origin).await?.into_iter().map(
-                |it| {
-                    let pin =
-                        Pin { commit: it.commit, branch: None, default_branch: None, tags: None };
-                    Part { directory: it.directory, remote: it.remote, origin: it.origin, pin }
-                },
-            ));
-            if made.len() + parts.len() > SUBMODULES_MAX {
-                let message = format!("the repository has more than {SUBMODULES_MAX} submodules");
-                return Err(GitError::Invalid(message).into());
-            }
+            let others = made.len() + parts.len();
+            let submodules = checkout.submodules(&part.remote, &part.origin, others).await?;
+            parts.extend(submodules.into_iter().map(|it| {
+                let pin = Pin { commit: it.commit, branch: None, default_branch: None, tags: None };
+                Part { directory: it.directory, remote: it.remote, origin: it.origin, pin }
+            }));
             made.push((checkout, note));
         }
         let (checkout, note) = made.swap_remove(0);
