@@ -103,6 +103,12 @@ impl Publisher {
         mut request: LaunchRequest,
     ) -> Result<(Launch, Arc<Prepared>), ApiError> {
         let wanted = request.take_repository()?;
+        if !request.repos.is_empty() {
+            return Err(ApiError::invalid(
+                "`repos` makes many runs, so only a batch or a schedule takes it",
+            )
+            .hint("use `botferry launch` or `botferry schedules create`"));
+        }
         let sharing = request.sharing()?;
         let origin = Origin::choose(request.bot, request.source, request.snapshot)?
             .ok_or_else(|| ApiError::invalid("give `bot` or `source` to say what to run"))?;

@@ -22,6 +22,7 @@ mod invocations;
 mod launch;
 mod outbox;
 mod relay;
+mod repo_list;
 mod repositories;
 pub mod request;
 mod schedules;
@@ -33,6 +34,7 @@ mod stored_launch;
 mod sweeper;
 mod toolchains;
 mod upkeep;
+mod usage;
 mod waiters;
 mod webhooks;
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::ApiError;
-pub use crate::filter::Filter;
+pub use crate::{filter::Filter, repo_list::ListedRepo};
 
 /// Labels, waivers and rebuildable directories are in the record that every step rewrites.
 pub(crate) const ITEMS_MAX: usize = 32;
@@ -81,6 +81,10 @@ pub struct LaunchRequest {
     /// Where the bot's commits go when the run completes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub push: Option<PushRequest>,
+    /// In a batch or a schedule, in place of `repo`: one run for each.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = crate::repo_list::REPOS_MAX))]
+    pub repos: Vec<ListedRepo>,
     /// In place of the `Idempotency-Key` header.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idempotency_key: Option<String>,

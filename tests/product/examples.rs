@@ -17,8 +17,8 @@ async fn every_example_works(site: Site) {
         let report = site.json(0, &format!("validate examples/{name}")).await;
         assert_eq!((&report["diagnostics"], &report["unsupported"]), (&json!([]), &json!([])));
     }
-    // They need a model, so the tests of agents run them.
-    untried.retain(|path| !path.ends_with("feature") && !path.ends_with("ask"));
+    // They need a model, so the tests of agents and of repositories run them.
+    untried.retain(|path| !["feature", "ask", "bump-review"].iter().any(|it| path.ends_with(it)));
     let mut run = async |status, name: &str, flags: &str| {
         untried.retain(|path| !path.ends_with(name));
         site.json(status, &format!("run examples/{name} {flags}")).await

@@ -160,6 +160,8 @@ pub enum Command {
     /// See and set how much of the fleet a tenant may use
     #[command(subcommand)]
     Limits(crate::sharing::Limits),
+    /// Total what models have cost, by day, bot and repository
+    Usage(crate::usage::Usage),
     /// Let pools stand in for the images that bots declare
     #[command(subcommand)]
     Images(crate::images::Images),

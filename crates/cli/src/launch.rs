@@ -31,6 +31,11 @@ pub async fn run(client: &Client, output: &Output, launch: Launch) -> Result<Exi
 }
 
 pub async fn launch(client: &Client, output: &Output, launch: Launch) -> Result<Exit, ApiError> {
+    if launch.repository.repos.is_some() {
+        let (request, frozen) = launch.request()?;
+        let batch = serde_json::json!({"launches": [request]});
+        return crate::batch::submit(client, output, &batch, frozen.as_ref()).await;
+    }
     Ok(detach(client, output, &submit(client, output, launch).await?))
 }
 
@@ -120,7 +125,7 @@ impl Launch {
             idempotency_key: self.idempotency_key,
             ..LaunchRequest::default()
         };
-        Ok((self.repository.fill(request), frozen))
+        Ok((self.repository.fill(request)?, frozen))
     }
 }
 
@@ -181,8 +186,12 @@ pub async fn send<T: DeserializeOwned>(
             return Err(refusal);
         }
         for layer in layers {
-            let url = client.url(&["layers", &layer.digest.to_string()], &[]);
-            let _empty = client.send(Method::PUT, &url, &[], compress(&layer.tar).into()).await?;
+            upload(client, layer).await?;
         }
     }
+}
+
+pub async fn upload(client: &Client, layer: &botferry_bundle::Layer) -> Result<(), ApiError> {
+    let url = client.url(&["layers", &layer.digest.to_string()], &[]);
+    client.send(Method::PUT, &url, &[], compress(&layer.tar).into()).await.map(drop)
 }

@@ -28,6 +28,7 @@ mod schedules;
 mod secrets;
 mod sharing;
 mod stored_launch;
+mod usage;
 mod webhooks;
 
 use std::process::ExitCode;
@@ -78,6 +79,7 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
         Command::Secrets(command) => secrets::execute(&connect().await?, output, command).await,
         Command::Audit(command) => audit::execute(&connect().await?, output, command).await,
         Command::Limits(command) => sharing::execute(&connect().await?, output, command).await,
+        Command::Usage(usage) => usage::execute(&connect().await?, output, usage).await,
         Command::Images(command) => images::execute(&connect().await?, output, command).await,
         Command::Rollout(command) => fleet::rollout(&connect().await?, output, command).await,
         Command::Hold { held, reason } => {

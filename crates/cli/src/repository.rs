@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use axum::http::Method;
 use botferry_engine::lifecycle::{PushRequest, PushStatus, RepositoryView, RunSummary};
 use botferry_git::{Command, GitError, Remote, check_ref, is_commit};
-use botferry_publisher::{ApiError, request::LaunchRequest};
+use botferry_publisher::{
+    ApiError,
+    request::{LaunchRequest, ListedRepo},
+};
 use botferry_types::RunId;
 use bytes::Bytes;
 use clap::Args;
@@ -21,10 +24,13 @@ use crate::{
 #[derive(Args)]
 pub struct RepositoryArgs {
     /// Work in a checkout of this repository: a URL, or a directory such as .
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", group = "repositories")]
     repo: Option<String>,
+    /// Make a run for each line of this file: a repository's URL, and perhaps a ref
+    #[arg(long, value_name = "FILE", group = "repositories")]
+    pub repos: Option<PathBuf>,
     /// The branch, tag or commit to check out [default: the repository's HEAD]
-    #[arg(long = "ref", value_name = "REF", requires = "repo")]
+    #[arg(long = "ref", value_name = "REF", requires = "repositories")]
     reference: Option<String>,
     /// Start from this commit, and not from the one that the ref stands for
     #[arg(long, value_name = "ID", requires = "repo")]
@@ -33,10 +39,10 @@ pub struct RepositoryArgs {
     #[arg(long, requires = "repo", conflicts_with_all = ["reference", "commit"])]
     uncommitted: bool,
     /// Whose name the bot's commits bear, as "Name <email>"
-    #[arg(long, requires = "repo")]
+    #[arg(long, requires = "repositories")]
     author: Option<String>,
     /// Push the bot's commits to this branch when it completes. {run_id} and {date} are filled in
-    #[arg(long, value_name = "BRANCH", requires = "repo")]
+    #[arg(long, value_name = "BRANCH", requires = "repositories")]
     push: Option<String>,
     /// Also push what the bot left uncommitted
     #[arg(long, requires = "push")]
@@ -65,11 +71,30 @@ pub async fn locate(repo: &str) -> Result<String, ApiError> {
     Ok(git(directory, &["rev-parse", root]).await?)
 }
 
+fn read_list(path: &Path) -> Result<Vec<ListedRepo>, ApiError> {
+    let text = std::fs::read_to_string(path).map_err(|error| local(path.display(), error))?;
+    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let listed = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
+        let (repo, reference) = line.split_once(char::is_whitespace).unzip();
+        ListedRepo {
+            repo: repo.unwrap_or(line).into(),
+            reference: reference.map(|it| it.trim().into()),
+        }
+    });
+    let listed: Vec<_> = listed.collect();
+    if listed.is_empty() {
+        Err(local(path.display(), "it lists no repository"))
+    } else {
+        Ok(listed)
+    }
+}
+
 impl RepositoryArgs {
-    pub fn fill(self, request: LaunchRequest) -> LaunchRequest {
+    pub fn fill(self, request: LaunchRequest) -> Result<LaunchRequest, ApiError> {
+        let repos = self.repos.as_deref().map(read_list).transpose()?.unwrap_or_default();
         let Self { repo, reference, commit, author, push, push_uncommitted, .. } = self;
         let push = push.map(|branch| PushRequest { branch, uncommitted: push_uncommitted });
-        LaunchRequest { repo, reference, commit, author, push, ..request }
+        Ok(LaunchRequest { repo, repos, reference, commit, author, push, ..request })
     }
 
     /// For a launch that is kept for later.

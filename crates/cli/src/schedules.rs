@@ -121,7 +121,10 @@ pub async fn execute(
         }
         Schedules::Trigger { name } => {
             let fired = act(name, "trigger", json!({})).await?;
-            output.result(&fired, || table(OCCURRENCE_COLUMNS, std::slice::from_ref(&fired)));
+            output.result(&fired, || match items(&fired["runs"]) {
+                [_] => table(OCCURRENCE_COLUMNS, std::slice::from_ref(&fired)),
+                parts => table(&["part", "status", "run_id", "reason/message"], parts),
+            });
             match fired["status"].as_str() {
                 Some("launched") => {
                     if_embedded("The run is waiting: `botferry runs wait RUN` executes it.");

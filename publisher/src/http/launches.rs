@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use axum::{Json, extract::State, http::HeaderMap};
 use botferry_engine::lifecycle::{RunSummary, Trigger};
-use botferry_types::Timestamp;
+use botferry_types::{Digest, Timestamp};
 use futures::{StreamExt as _, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Routes, Shared, extract::JsonBody, runs::Steered};
 use crate::{
-    ApiError, Caller,
+    ApiError, Caller, Publisher,
     access::Role,
     launch::{Launched, check_idempotency_key},
     request::LaunchRequest,
@@ -79,13 +79,16 @@ struct BatchRequest {
 
 #[derive(Serialize, JsonSchema)]
 struct BatchReply {
-    /// In the order of `launches`.
+    /// In the order of `launches`, with one for each of a launch's `repos`.
     results: Vec<BatchResult>,
 }
 
 /// A launch that is refused holds up no other.
 #[derive(Serialize, JsonSchema)]
 struct BatchResult {
+    /// The item of `repos`: its address, and its ref after a space.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    part: Option<String>,
     /// What the launch alone would have been answered with.
     status: u16,
     run: Option<RunSummary>,
@@ -99,7 +102,7 @@ impl From<Result<Launched, ApiError>> for BatchResult {
             Ok(Launched::Before(run)) => (200, Some(run), None),
             Err(refusal) => (refusal.status().as_u16(), None, Some(refusal)),
         };
-        Self { status, run: run.map(|run| run.summary(None)), refusal }
+        Self { part: None, status, run: run.map(|run| run.summary(None)), refusal }
     }
 }
 
@@ -109,15 +112,44 @@ async fn batch(
     headers: HeaderMap,
     JsonBody(BatchRequest { launches, idempotency_key }): JsonBody<BatchRequest>,
 ) -> Result<Json<BatchReply>, ApiError> {
-    if !(1..=BATCH_LAUNCHES_MAX).contains(&launches.len()) {
-        return Err(ApiError::invalid(format!("`launches` has 1 to {BATCH_LAUNCHES_MAX} items")));
+    let runs: usize = launches.iter().map(|request| request.repos.len().max(1)).sum();
+    if !(1..=BATCH_LAUNCHES_MAX).contains(&runs) {
+        return Err(ApiError::invalid(format!(
+            "`launches` has 1 to {BATCH_LAUNCHES_MAX} items, counting each of `repos`"
+        )));
     }
+    launches.iter().try_for_each(LaunchRequest::check_repos)?;
     let batch_key = key_of(&headers, idempotency_key.as_ref())?;
     let (publisher, caller) = (&publisher, &Caller { trigger: Trigger::Batch, ..caller });
-    let launches = stream::iter(launches).enumerate().map(|(index, request)| {
+    let parts = launches
+        .iter()
+        .enumerate()
+        .flat_map(|(index, it)| it.parts().into_iter().map(move |part| (index, part)));
+    let parts: Vec<_> = parts.collect();
+    let launches = stream::iter(parts).map(|(index, part)| {
         let key = batch_key.as_ref().map(|key| format!("batch\n{index}\n{key}"));
-        publisher.launch(caller, request, key)
+        launch_part(publisher, caller, &launches[index], part, key)
     });
-    let results = launches.buffered(LAUNCHES_AT_ONCE).map(BatchResult::from).collect().await;
-    Ok(Json(BatchReply { results }))
+    Ok(Json(BatchReply { results: launches.buffered(LAUNCHES_AT_ONCE).collect().await }))
+}
+
+async fn launch_part(
+    publisher: &Publisher,
+    caller: &Caller,
+    whole: &LaunchRequest,
+    part: String,
+    key: Option<String>,
+) -> BatchResult {
+    let mut request = whole.part(&part).expect("it is one of its parts");
+    if whole.repos.is_empty() {
+        return publisher.launch(caller, request, key).await.into();
+    }
+    let launch = async {
+        let own = request.idempotency_key.take();
+        own.as_deref().map(check_idempotency_key).transpose()?;
+        let key = own.or(key).map(|key| format!("repos\n{}\n{key}", Digest::of(&part)));
+        publisher.launch(caller, request, key).await
+    };
+    let result = launch.await.into();
+    BatchResult { part: Some(part), ..result }
 }

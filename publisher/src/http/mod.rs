@@ -44,6 +44,7 @@ fn routes() -> Routes {
     crate::access::routes(&mut routes);
     crate::sharing::routes(&mut routes);
     crate::toolchains::routes(&mut routes);
+    crate::usage::routes(&mut routes);
     audit::routes(&mut routes);
     fleet::routes(&mut routes);
     emergencies::routes(&mut routes);

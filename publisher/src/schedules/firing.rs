@@ -14,8 +14,9 @@ use botferry_types::{RunId, Tenant, Timestamp, error_chain};
 use futures::{StreamExt as _, stream};
 use tokio::{
     task::{AbortHandle, JoinSet},
-    time::timeout,
+    time::{sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
 use super::{
     occurrence::{Occurrence, OccurrenceRun, OccurrenceStatus},
@@ -28,6 +29,8 @@ const TICKS_AT_ONCE: usize = 32;
 /// A pass goes on without a tick that takes longer.
 const TICK_WAIT_MAX: Duration = Duration::from_millis(250);
 const FIRINGS_AT_ONCE: usize = 256;
+/// Of one occurrence. Each may wait for a git host.
+const LAUNCHES_AT_ONCE: usize = 16;
 /// Then a backfill joins the end of what is due, so that many of them cannot keep every place.
 const FIRINGS_IN_TURN_MAX: usize = 50;
 /// How long other publishers leave an occurrence to the one that fires it. This only saves work:
@@ -103,17 +106,52 @@ impl Publisher {
     /// Fires an occurrence and its followers, until one has to wait or another publisher has it.
     async fn fire_in_turn(&self, mut due: Kept<Occurrence>) -> Result<(), LedgerError> {
         for _ in 0..FIRINGS_IN_TURN_MAX {
-            due.value.due = Some(self.ledger.runs.clock().await?.plus(CLAIM_TIME));
-            if self.ledger.commit(vec![due.replace(&due.value)]).await? == Written::Refused {
+            if !self.claim(&mut due).await? {
                 return Ok(());
             }
-            due.revision += 1;
             match self.fire(&mut due).await? {
                 Some(follower) => due = follower,
                 None => break,
             }
         }
         Ok(())
+    }
+
+    /// False if another publisher has it.
+    async fn claim(&self, due: &mut Kept<Occurrence>) -> Result<bool, LedgerError> {
+        due.value.due = Some(self.ledger.runs.clock().await?.plus(CLAIM_TIME));
+        let is_ours = self.ledger.commit(vec![due.replace(&due.value)]).await? == Written::Applied;
+        due.revision += u64::from(is_ours);
+        Ok(is_ours)
+    }
+
+    /// Renews the claim meanwhile. Otherwise a slow host would have each try overtaken by the next.
+    async fn launch_parts(&self, claimed: &mut Kept<Occurrence>, schedule: Option<&Schedule>) {
+        let (tenant, occurrence) = (&claimed.tenant.clone(), &claimed.value.clone());
+        let has_ended = CancellationToken::new();
+        let launches = async {
+            let answers = stream::iter(0..occurrence.runs.len()).map(|index| async move {
+                let run = &occurrence.runs[index];
+                match run.status {
+                    OccurrenceStatus::Pending => (
+                        index,
+                        run.answered(self.launch_part(tenant, schedule, occurrence, run).await),
+                    ),
+                    _ => (index, run.clone()),
+                }
+            });
+            let answers: Vec<_> = answers.buffer_unordered(LAUNCHES_AT_ONCE).collect().await;
+            has_ended.cancel();
+            answers
+        };
+        let renewals = async {
+            while has_ended.run_until_cancelled(sleep(CLAIM_TIME / 2)).await.is_some()
+                && matches!(self.claim(claimed).await, Ok(true))
+            {}
+        };
+        for (index, run) in tokio::join!(launches, renewals).0 {
+            claimed.value.runs[index] = run;
+        }
     }
 
     /// Tries the runs of a claimed occurrence. Returns its follower, if that has become due.
@@ -124,13 +162,8 @@ impl Publisher {
         let Kept { tenant, value: occurrence, .. } = claimed;
         let schedule = self.ledger.record::<Schedule>(tenant, &occurrence.schedule).await?;
         let schedule = schedule.map(|kept| kept.value).filter(|now| now.term == occurrence.term);
-        for index in 0..occurrence.runs.len() {
-            let run = &occurrence.runs[index];
-            if run.status == OccurrenceStatus::Pending {
-                let answer = self.launch_part(tenant, schedule.as_ref(), occurrence, run).await;
-                occurrence.runs[index] = run.answered(answer);
-            }
-        }
+        self.launch_parts(claimed, schedule.as_ref()).await;
+        let Kept { tenant, value: occurrence, .. } = claimed;
         let now = self.ledger.runs.clock().await?;
         occurrence.end_try(now);
 
@@ -178,7 +211,8 @@ impl Publisher {
         let mut caller = Caller::new(tenant.clone(), format!("schedule:{name}"), Role::Launch);
         caller.trigger =
             Trigger::Schedule { schedule_id: name.clone(), occurrence: occurrence.id.clone() };
-        let mut request = schedule.launch_at(name, occurrence.scheduled_for, occurrence.cause)?;
+        let mut request =
+            schedule.launch_at(name, &run.part, occurrence.scheduled_for, occurrence.cause)?;
         let lag = occurrence.lag(schedule)?;
         lag.spare_newer_runs(&mut request);
         let launched = self.launch_stored(&caller, request, key).await;

@@ -46,6 +46,7 @@ pub enum OccurrenceStatus {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OccurrenceRun {
+    /// `main`, or an item of the launch's `repos`: its address, and its ref after a space.
     pub part: String,
     pub status: OccurrenceStatus,
     pub run_id: Option<RunId>,
@@ -105,7 +106,7 @@ impl Occurrence {
             scheduled_for,
             missed_through: None,
             created_at: now,
-            runs: schedule.parts().into_iter().map(pending).collect(),
+            runs: schedule.launch.parts().into_iter().map(pending).collect(),
             tries: 0,
             due: None,
             follower: None,
@@ -210,7 +211,7 @@ impl OccurrenceRun {
             Err(refusal) => match (&*refusal.error_code, refusal.status().as_u16()) {
                 ("concurrency_key_busy", _) => OccurrenceStatus::Skipped,
                 ("schedule_stopped", _) => OccurrenceStatus::Dropped,
-                (_, 429 | 503) => OccurrenceStatus::Pending,
+                ("repo_unreachable", _) | (_, 429 | 503) => OccurrenceStatus::Pending,
                 _ => OccurrenceStatus::Refused,
             },
         };

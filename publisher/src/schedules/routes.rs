@@ -5,6 +5,7 @@ use botferry_engine::Reason;
 use botferry_ledger::{Kept, Kind as _, LedgerError};
 use botferry_store::Written;
 use botferry_types::{Name, Timestamp};
+use futures::future::select_ok;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -27,6 +28,10 @@ use crate::{
 };
 
 const PREVIEW_TIMES_DEFAULT: usize = 10;
+/// A schedule is saved once one of its first repositories passes, so that a bad one stops no other.
+const CHECKED_PARTS_MAX: usize = 8;
+/// A backfill's occurrences are written in one commit, each with a line for each repository.
+const BACKFILL_RUNS_MAX: usize = 20_000;
 
 #[rustfmt::skip]
 pub fn routes(routes: &mut Routes) {
@@ -134,8 +139,13 @@ impl Publisher {
         name: &Name,
         schedule: &Schedule,
     ) -> Result<(), ApiError> {
-        let sample = schedule.launch_at(name.as_str(), schedule.created_at, Cause::Schedule)?;
-        self.check_stored_launch(caller, sample).await.map(drop)
+        let mut checks = Vec::new();
+        for part in schedule.launch.parts().iter().take(CHECKED_PARTS_MAX) {
+            let sample =
+                schedule.launch_at(name.as_str(), part, schedule.created_at, Cause::Schedule)?;
+            checks.push(Box::pin(self.check_stored_launch(caller, sample)));
+        }
+        select_ok(checks).await.map(drop)
     }
 
     /// Decides again whenever another writer got there first, as each firing does.
@@ -291,6 +301,11 @@ async fn backfill(
         (from.ok_or_else(|| ApiError::invalid("give `from`"))?, publisher.store_time().await?);
     let to = to.unwrap_or(now).min(now);
     let times = value.timetable()?.between(from, to)?.into_iter();
+    if times.len() * value.launch.repos.len() > BACKFILL_RUNS_MAX {
+        return Err(ApiError::invalid(format!(
+            "a backfill makes at most {BACKFILL_RUNS_MAX} runs"
+        )));
+    }
     let mut occurrences: Vec<_> =
         times.map(|time| Occurrence::new(&name, &value, Cause::Backfill, time, now)).collect();
     Occurrence::line_up(&mut occurrences, now);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use botferry_engine::lifecycle::{Concurrency, Overlap};
 use botferry_ledger::Kind;
-use botferry_types::{Name, Timestamp};
+use botferry_types::{Digest, Name, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -130,6 +130,7 @@ impl Schedule {
             term: self.term.clone(),
             ..*self
         };
+        amended.launch.check_repos()?;
         if amended.grace < GRACE_MIN {
             let least = humantime::format_duration(GRACE_MIN);
             return Err(ApiError::invalid(format!("`grace` is at least {least}")));
@@ -160,18 +161,18 @@ impl Schedule {
         Timetable::new(&self.cron, &self.time_zone)
     }
 
-    /// Names each run of an occurrence, and with that its idempotency key.
-    pub fn parts(&self) -> Vec<String> {
-        vec!["main".into()]
-    }
-
+    /// Each repository of a list overlaps only with itself.
     pub fn launch_at(
         &self,
         name: &str,
+        part: &str,
         time: Timestamp,
         cause: Cause,
     ) -> Result<LaunchRequest, ApiError> {
-        let (mut launch, time) = (self.launch.clone(), self.timetable()?.local(time));
+        let mut launch = self.launch.part(part).ok_or_else(|| {
+            ApiError::new("schedule_stopped", "the schedule's repositories were changed first")
+        })?;
+        let time = self.timetable()?.local(time);
         launch.vars.extend(self.time_var.clone().map(|var| (var, time.clone().into())));
         launch.labels.extend([("schedule".into(), name.into()), ("scheduled_for".into(), time)]);
         let policy = match (self.overlap, cause) {
@@ -180,7 +181,11 @@ impl Schedule {
             (OverlapPolicy::Skip, _) => Overlap::Skip,
             (OverlapPolicy::Replace, _) => Overlap::Replace,
         };
-        launch.concurrency = Some(Concurrency { key: format!("schedule:{name}"), policy });
+        let key = match self.launch.repos.is_empty() {
+            true => format!("schedule:{name}"),
+            false => format!("schedule:{name}:{:.16}", Digest::of(part).hex()),
+        };
+        launch.concurrency = Some(Concurrency { key, policy });
         Ok(launch)
     }
 }
