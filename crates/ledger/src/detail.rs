@@ -69,7 +69,6 @@ impl Ledger {
         Ok(RunDetail {
             summary: found.root.summary(found.child.as_ref()),
             attempts: found.root.attempts_of(found.child.as_ref()).to_vec(),
-            plan_deltas: found.root.deltas.clone(),
             operations,
             outputs: self.outputs(found).await?,
         })

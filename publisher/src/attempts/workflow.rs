@@ -2,7 +2,10 @@
 
 use axum::{Json, extract::State};
 use botferry_bundle::{LayerFile, LayerRef, Snapshot, read_layer};
-use botferry_engine::{graph::effective_budget, lifecycle::Attempt};
+use botferry_engine::{
+    graph::effective_budget,
+    lifecycle::{Attempt, PlanDelta},
+};
 use botferry_lang::{Plan, plan::Drawing};
 use botferry_ledger::{Found, LedgerError, off_thread, parse_code};
 use botferry_types::{Digest, RunId, RunKey, error_chain};
@@ -32,6 +35,8 @@ pub struct WorkflowView {
     pub provenance: CodeProvenance,
     pub snapshot: Digest,
     pub plan: Digest,
+    /// The changes that led to `plan`, oldest first.
+    pub plan_deltas: Vec<PlanDelta>,
     /// This and the next four are of the run's own workflow, which for a child is not the entry's.
     pub workflow_hash: Digest,
     pub name: String,
@@ -89,6 +94,10 @@ fn missing(message: String) -> ApiError {
     ApiError::new("attempt_snapshot_missing", message).detail("source", "attempt_snapshot")
 }
 
+fn altered(what: String) -> ApiError {
+    LedgerError::unreadable(what, "it does not match its id").into()
+}
+
 impl Publisher {
     async fn code_blob(&self, key: &RunKey, digest: &Digest) -> Result<Bytes, ApiError> {
         match self.ledger.content(&key.tenant, digest).await {
@@ -108,8 +117,7 @@ impl Publisher {
             None => root.attempts_of(child.as_ref()).last(),
         };
         if let Some(attempt) = attempt.filter(|it| it.digest(&root.run_id) != it.id) {
-            let what = format!("attempt {}", attempt.id);
-            return Err(LedgerError::unreadable(what, "it does not match its id").into());
+            return Err(altered(format!("attempt {}", attempt.id)));
         }
         let digests =
             attempt.map_or((root.code.snapshot, root.code.plan), |it| (it.snapshot, it.plan));
@@ -163,6 +171,12 @@ pub async fn show(
             (workflow, effective_budget(workflow, &Map::new())?)
         }
     };
+    let active = attempt.as_ref().map_or(found.root.active_plan(), |it| it.active_plan);
+    let mut plan_deltas = found.root.deltas;
+    while plan_deltas.pop_if(|delta| delta.id != active).is_some() {}
+    if let Some(delta) = plan_deltas.iter().find(|it| it.digest(&found.root.run_id) != it.id) {
+        return Err(altered(format!("plan delta {}", delta.ordinal)));
+    }
     let mut layers = Vec::new();
     for layer in &collection.layers {
         layers.push((layer.clone(), publisher.code_blob(&key, &layer.digest).await?));
@@ -176,6 +190,7 @@ pub async fn show(
         attempt,
         snapshot: digests.0,
         plan: digests.1,
+        plan_deltas,
         workflow_hash: workflow.hash,
         name: workflow.name.clone(),
         path: workflow.path.clone(),

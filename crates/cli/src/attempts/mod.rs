@@ -94,7 +94,6 @@ pub async fn execute(client: &Client, output: &Output, command: Command) -> Resu
 #[derive(Serialize, Deserialize)]
 struct History {
     attempts: Vec<Attempt>,
-    plan_deltas: Value,
 }
 
 fn caps(budget: &Map<String, Value>) -> String {

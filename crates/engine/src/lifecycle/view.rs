@@ -9,7 +9,7 @@ use serde_json::{Value, value::RawValue};
 
 use super::{
     Attempt, BundleSources, Child, Concurrency, End, EndedOperation, Lineage, OperationStatus,
-    PlanDelta, Priority, Relation, RepositoryView, Run, State, Status,
+    Priority, Relation, RepositoryView, Run, State, Status,
 };
 use crate::{Metered, Reason, Tally, graph::AnswerField};
 
@@ -61,8 +61,6 @@ pub struct RunDetail {
     #[serde(flatten)]
     pub summary: RunSummary,
     pub attempts: Vec<Attempt>,
-    /// Those of its root.
-    pub plan_deltas: Vec<PlanDelta>,
     pub operations: Vec<OperationView>,
     pub outputs: BTreeMap<String, Box<RawValue>>,
 }

@@ -1,0 +1,4 @@
+//! Which code ran and where each file came from, checked from outside.
+
+mod attempts;
+mod exports;
