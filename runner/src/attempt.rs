@@ -27,6 +27,7 @@ use crate::{
     execution::{Execution, Restored, Signals},
     files::{Files, rebuildable},
     observer::Observer,
+    provenance::Provenance,
     reporter::Reporter,
     repository::{CheckedOut, Parcel, deliver, settle},
     scratch::Site,
@@ -271,9 +272,14 @@ async fn restore(
         machine.answer(&answer.operation_key, answer.values.clone());
     }
     reporter.progress_mut().checkout = listing;
+    let provenance =
+        Provenance::new(ledger, reporter.run(), code.plan.clone(), site, trust.masker.clone());
     let left_out = files.left_out().join(", ");
     if !left_out.is_empty() {
         reporter.notice("REBUILDABLE_ABSENT", format!("not restored, as rebuildable: {left_out}"));
     }
-    Ok((Restored { machine, checkpoint, files, scratch, skills, secret_files, checks }, trust))
+    Ok((
+        Restored { machine, checkpoint, files, provenance, scratch, skills, secret_files, checks },
+        trust,
+    ))
 }

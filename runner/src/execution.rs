@@ -20,6 +20,7 @@ use crate::{
     checks::Checks,
     files::Files,
     observer::Observer,
+    provenance::Provenance,
     reporter::Reporter,
     secrets::SecretFiles,
     skills::Skills,
@@ -35,6 +36,7 @@ pub struct Restored {
     pub machine: Machine,
     pub checkpoint: OpenCheckpoint,
     pub files: Files,
+    pub provenance: Provenance,
     pub scratch: Files,
     pub skills: Skills,
     pub secret_files: SecretFiles,
@@ -150,9 +152,18 @@ impl<'a> Execution<'a> {
             };
             self.state.skills.show_to(environment)?;
             self.state.secret_files.show_to(environment, !self.tools.any_running())?;
+            let writers = &mut self.state.provenance.writers;
             match unstarted {
-                Unstarted::Tool(call) => self.tools.start(call),
-                Unstarted::Model(call) => self.tools.start_model(call),
+                Unstarted::Tool(call) => {
+                    writers.start(call.ticket, &call.operation, false);
+                    self.tools.start(call);
+                }
+                Unstarted::Model(call) => {
+                    if !call.access.readonly {
+                        writers.start(call.ticket, &call.operation, true);
+                    }
+                    self.tools.start_model(call);
+                }
             }
         }
         self.tools.unpark();
@@ -164,9 +175,11 @@ impl<'a> Execution<'a> {
         let mut withdrew_any = false;
         for mut effect in effects {
             self.observer.see(&mut effect);
+            self.state.provenance.writers.see(&effect);
             match self.reporter.note(effect) {
                 Some(Effect::StartTool(call)) => self.unstarted.push(Unstarted::Tool(call)),
                 Some(Effect::StartModel(call)) => self.unstarted.push(Unstarted::Model(call)),
+                Some(Effect::Published(artifact)) => self.state.provenance.published.push(artifact),
                 Some(Effect::StopTool(ticket)) => {
                     self.tools.stop(ticket);
                     if self.unstarted.extract_if(.., |call| call.ticket() == ticket).count() > 0 {
@@ -235,6 +248,7 @@ impl<'a> Execution<'a> {
     }
 
     fn take(&mut self, news: ToolNews) -> Result<(), Abort> {
+        let writers = &mut self.state.provenance.writers;
         match news {
             ToolNews::Printed(run_id, log) => self.reporter.log(run_id, log),
             ToolNews::Model(ticket, used @ ModelNews::Used { .. }) => {
@@ -244,15 +258,23 @@ impl<'a> Execution<'a> {
             ToolNews::Ended(..) | ToolNews::Model(..) | ToolNews::Stepped(..)
                 if self.signals.interrupt.is_cancelled() => {}
             ToolNews::Model(ticket, news) => {
-                self.has_results |= matches!(news, ModelNews::Ended(_));
+                if matches!(news, ModelNews::Ended(_)) {
+                    writers.end(ticket);
+                    self.has_results = true;
+                }
                 self.state.machine.model_news(ticket, news);
             }
             ToolNews::Stepped(ticket, news, go_on) => {
+                writers.end_step(ticket);
                 self.state.machine.model_news(ticket, news);
                 self.tools.park(ticket, go_on);
                 self.has_results = true;
             }
             ToolNews::Ended(ticket, result) => {
+                if matches!(result, ToolResult::Aborted(_)) {
+                    writers.interrupt(ticket);
+                }
+                writers.end(ticket);
                 self.state.machine.tool_ended(ticket, result);
                 self.has_results = true;
             }
@@ -262,10 +284,17 @@ impl<'a> Execution<'a> {
     }
 
     async fn seal(&mut self) -> Result<(), Abort> {
-        let Restored { machine, checkpoint, files, scratch, .. } = &mut self.state;
-        let files = std::mem::take(&mut self.has_results).then_some(&*files);
-        let sealing = self.reporter.seal(checkpoint, machine.take_changes(), files, scratch);
-        unless_interrupted(self.signals.interrupt, sealing).await
+        let Restored { machine, checkpoint, files, provenance, scratch, .. } = &mut self.state;
+        let is_scan_due =
+            std::mem::take(&mut self.has_results) && !provenance.writers.are_all_working();
+        let changes = machine.take_changes();
+        let sealing =
+            self.reporter.seal(checkpoint, changes, files, is_scan_due, scratch, provenance);
+        unless_interrupted(self.signals.interrupt, sealing).await?;
+        if is_scan_due {
+            provenance.writers.start_over();
+        }
+        Ok(())
     }
 
     async fn commit(&mut self) -> Result<(), Abort> {

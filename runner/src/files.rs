@@ -11,7 +11,7 @@ use botferry_engine::lifecycle::Run;
 use botferry_lang::Plan;
 use botferry_ledger::{Ledger, LedgerError, patiently, saved_scratch, saved_workspace};
 use botferry_types::Tenant;
-use botferry_workspace::{Saved, Tracker, WorkspaceError, remove_tree};
+use botferry_workspace::{Change, Saved, Tracker, remove_tree};
 use serde_json::Value;
 
 use crate::scratch::{Site, SiteLock};
@@ -114,18 +114,21 @@ impl Files {
         Ok(saved.map(|saved| serde_json::to_value(saved).expect("plain data")))
     }
 
+    /// Of the last capture.
+    pub fn take_changes(&self) -> Vec<Change> {
+        self.tracker.lock().expect("no holder panics").take_changes()
+    }
+
     pub async fn check_size(&self) -> Result<(), LedgerError> {
         self.with_tracker(|tracker| tracker.check_size()).await
     }
 
-    async fn with_tracker<T: Send + 'static>(
+    pub async fn with_tracker<T: Send + 'static, E: Into<LedgerError> + Send + 'static>(
         &self,
-        work: impl FnOnce(&mut Tracker) -> Result<T, WorkspaceError> + Send + 'static,
+        work: impl FnOnce(&mut Tracker) -> Result<T, E> + Send + 'static,
     ) -> Result<T, LedgerError> {
         let tracker = self.tracker.clone();
-        Ok(self
-            .lock
-            .off_thread(move || work(&mut tracker.lock().expect("no holder panics")))
-            .await?)
+        let work = move || work(&mut tracker.lock().expect("no holder panics"));
+        self.lock.off_thread(work).await.map_err(Into::into)
     }
 }

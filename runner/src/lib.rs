@@ -17,6 +17,7 @@ mod logs;
 mod metrics;
 mod model;
 mod observer;
+mod provenance;
 mod reporter;
 mod repository;
 mod scratch;

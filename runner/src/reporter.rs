@@ -13,7 +13,7 @@ use botferry_engine::{
 use botferry_ledger::{Ledger, LedgerError, Record, patiently};
 use botferry_types::{RunId, RunnerId, Timestamp};
 
-use crate::{files::Files, logs::PIECE_OVERHEAD_BYTES};
+use crate::{files::Files, logs::PIECE_OVERHEAD_BYTES, provenance::Provenance};
 
 /// Logs stop here for the rest of a run, and its tools go on.
 const RUN_LOG_BYTES_MAX: u64 = 64 << 20;
@@ -155,20 +155,29 @@ impl Reporter {
         &mut self,
         checkpoint: &mut OpenCheckpoint,
         changes: Changes,
-        files: Option<&Files>,
+        files: &Files,
+        may_have_changed: bool,
         scratch: &Files,
+        provenance: &mut Provenance,
     ) -> Result<(), LedgerError> {
         checkpoint.apply(changes, &mut self.spill);
-        let workspace = match files {
-            Some(files) => files.capture().await?,
-            None => None,
-        };
-        let scratch = if files.is_some() { scratch.capture().await? } else { None };
+        let workspace = if may_have_changed { files.capture().await? } else { None };
+        let run = self.record.run();
+        let mut recorded =
+            provenance.record(files.take_changes(), files, run, &self.progress).await?;
+        if let Some((.., spill)) = &mut recorded {
+            self.spill.0.append(&mut spill.0);
+        }
+        let scratch = if may_have_changed { scratch.capture().await? } else { None };
         patiently(|| self.ledger.store_spill(&self.record.run().tenant, &self.spill)).await?;
         self.spill = Spill::default();
         self.progress.checkpoint = checkpoint.head().clone();
         self.progress.workspace = workspace.or(self.progress.workspace.take());
         self.progress.scratch = scratch.or(self.progress.scratch.take());
+        if let Some((index, batches, _)) = recorded {
+            self.progress.provenance = index;
+            batches.into_iter().for_each(|batch| self.push(batch));
+        }
         self.answers_taken = true;
         self.sealed = self.happenings.len();
         Ok(())

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-const CHAIN_STEPS: usize = 20;
+pub const CHAIN_STEPS: usize = 20;
 
 pub struct Bot {
     /// Also its directory's name.

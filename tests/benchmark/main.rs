@@ -23,7 +23,8 @@ use clap::{Parser, ValueEnum};
 use crate::bundles::{S_MAX, S_MEDIUM, S_SMALL};
 use crate::report::Row;
 use crate::workloads::{
-    checkout, checkpoint, cli, drain, growth, history, latency, memory, shipping, validate,
+    checkout, checkpoint, cli, drain, growth, history, latency, memory, provenance, shipping,
+    validate,
 };
 
 const INTERRUPTED: u8 = 130;
@@ -70,6 +71,10 @@ enum Workload {
     Checkout,
     /// Launching and listing with 100,000 stored runs, against 10,000
     History,
+    /// Asking about a file in a journal of 200,000 events, against 20,000
+    Resolve,
+    /// What provenance adds to W2, and to a W2 whose steps each write a file
+    Recording,
 }
 
 impl Settings {
@@ -95,6 +100,10 @@ impl Settings {
             Workload::Checkout => {
                 checkout::measure(self.choose(10_000, 200), self.choose(9, 1)).await
             }
+            Workload::Resolve => {
+                provenance::resolve(self.choose(20_000, 200), self.choose(201, 3)).await
+            }
+            Workload::Recording => provenance::recording(self.choose(61, 2)).await,
             Workload::Checkpoint => checkpoint::measure().await,
         }
     }

@@ -86,6 +86,9 @@ impl Route {
     }
 
     fn request(&self, api: &Api, query: &str) -> RequestBuilder {
+        let required = format!("?path={NAME}&sha256={}", "0".repeat(64));
+        let needs_one = query.is_empty() && self.path.ends_with("/provenance");
+        let query = if needs_one { &required } else { query };
         api.request(self.method.clone(), &format!("{}{query}", self.path))
     }
 

@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, io};
 
 use botferry_engine::lifecycle::{Event, EventKind, Journal, PlanDelta, Run, checked_digest};
+use botferry_engine::provenance::Audit;
 use botferry_types::{Digest, RunId};
 use serde_json::value::RawValue;
 
@@ -20,6 +21,8 @@ pub struct History {
     pub attempts: Vec<(Digest, u64)>,
     pub deltas: Vec<PlanDelta>,
     pub children: BTreeSet<RunId>,
+    /// None after its first flaw, from which others would follow.
+    files: Option<Audit>,
     digest: Option<Digest>,
     active_plan: Option<Digest>,
     /// How many events in a row, from the first, are whole.
@@ -34,7 +37,8 @@ impl Walk<'_> {
     /// None if any of it is lost or damaged.
     pub fn journal(&mut self, run: &Run) -> io::Result<Option<History>> {
         let Journal { last, tail, digest } = &run.journal;
-        let (mut history, mut done) = (History::default(), 0);
+        let mut history = History { files: Some(Audit::default()), ..History::default() };
+        let mut done = 0;
         let in_segments = last.saturating_sub(tail.len() as u64);
         while done < in_segments {
             let next = done + 1;
@@ -66,6 +70,11 @@ impl Walk<'_> {
         if (is_whole && history.digest != *digest) || (!is_whole && self.verdict.intact) {
             self.note(Altered.of("the journal", "it does not match the digest in the record"));
         }
+        if let Some(audit) = history.files.take().filter(|_| is_whole)
+            && let Err(flaw) = audit.finish(run.progress.provenance.head())
+        {
+            self.note(Inconsistent.of("the file records", flaw.what));
+        }
         Ok((is_whole && history.digest == *digest).then_some(history))
     }
 
@@ -93,7 +102,21 @@ impl Walk<'_> {
         {
             self.blob("value", output)?;
         }
+        let blob = event.kind.batch().and_then(|batch| batch.blob);
+        let records = match blob.map(|blob| self.fetch("file records", &blob)).transpose()? {
+            Some(Err(problem)) => {
+                self.note(problem);
+                history.files = None;
+                None
+            }
+            fetched => fetched.and_then(Result::ok),
+        };
         if history.whole + 1 == seq {
+            let seen = history.files.as_mut().map(|audit| audit.see(&event, records.as_deref()));
+            if let Some(Err(flaw)) = seen {
+                self.note(Inconsistent.of(&object, flaw.what));
+                history.files = None;
+            }
             (history.whole, history.digest) = (seq, Some(Journal::link(history.digest, digest)));
             if let Err(message) = history.add(run, event) {
                 self.note(Inconsistent.of(object, message));

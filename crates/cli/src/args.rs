@@ -131,6 +131,8 @@ pub enum Command {
     /// Inspect and steer runs
     #[command(subcommand)]
     Runs(Runs),
+    /// Ask whether a run produced a file, or list where its files came from
+    Provenance(crate::provenance::Provenance),
     /// Add and list tenants
     #[command(subcommand)]
     Tenants(Tenants),

@@ -21,6 +21,7 @@ mod images;
 mod launch;
 mod listing;
 mod output;
+mod provenance;
 mod render;
 mod repository;
 mod runs;
@@ -59,6 +60,7 @@ async fn execute(cli: Cli, output: &Output) -> Result<Exit, ApiError> {
             subject: attempts::Subject::File(file),
         })) => attempts::verify_file(output, &file),
         Command::Runs(command) => runs::execute(&connect().await?, output, command).await,
+        Command::Provenance(asked) => provenance::execute(&connect().await?, output, asked).await,
         Command::Validate { bot } => author::validate(output, &bot, &target),
         Command::Freeze { bot } => author::freeze(output, &bot, &target),
         Command::Graph { bot, format } => author::graph(output, &bot, &target, format),

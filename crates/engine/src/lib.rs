@@ -1,4 +1,4 @@
-//! Botferry's pure logic: the run lifecycle, the graph interpreter and rollouts.
+//! Botferry's pure logic: the run lifecycle, the graph interpreter, provenance and rollouts.
 //!
 //! State and an input give new state and effects. Nothing here reads a clock or does I/O.
 
@@ -6,6 +6,7 @@ pub mod fleet;
 pub mod graph;
 pub mod lifecycle;
 mod prices;
+pub mod provenance;
 mod reason;
 mod usage;
 

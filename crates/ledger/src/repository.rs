@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use botferry_engine::lifecycle::{Run, Stored};
 use botferry_git::{Credential, Remote};
-use botferry_types::{Digest, Tenant};
+use botferry_types::Tenant;
 
 use crate::{Ledger, LedgerError, Purpose};
 
@@ -42,21 +41,5 @@ impl Ledger {
             )
         };
         text.map(|text| serde_json::from_str(&text)).transpose().map_err(unreadable)
-    }
-
-    /// The pinned commit, and the digest and size of the file that the checkout had at this path.
-    pub async fn baseline(
-        &self,
-        run: &Run,
-        path: &str,
-    ) -> Result<Option<(String, Digest, u64)>, LedgerError> {
-        let Some((repository, listing)) = run.launch.repository.as_ref().zip(run.progress.checkout)
-        else {
-            return Ok(None);
-        };
-        let listing: CheckoutListing = self.read(&run.tenant, &Stored::Blob(listing)).await?;
-        Ok(listing.files.get(path).and_then(|(hex, bytes)| {
-            Some((repository.pin.commit.clone(), format!("sha256:{hex}").parse().ok()?, *bytes))
-        }))
     }
 }

@@ -37,7 +37,7 @@ impl Baseline {
             Found::Other(_) => None,
         });
         if let Some(newest) = changes.max_by_key(|status| status.changed()) {
-            outlast(&root, newest).map_err(failed("stamp", &RelativePath::default()))?;
+            outlast(&root, newest.changed()).map_err(failed("stamp", &RelativePath::default()))?;
         }
         Ok(Self(listing))
     }
@@ -48,6 +48,14 @@ impl Baseline {
 
     pub fn holds(&self, path: &RelativePath) -> bool {
         self.0.binary_search_by(|(held, _)| held.cmp(path)).is_ok()
+    }
+
+    pub fn at_and_below<'a>(
+        &'a self,
+        path: &RelativePath,
+    ) -> impl Iterator<Item = &'a (RelativePath, Found)> + use<'a> {
+        let rest = &self.0[self.0.partition_point(|(held, _)| held < path)..];
+        rest[..rest.partition_point(|(held, _)| held.is_at_or_below(path))].iter()
     }
 
     /// What a scan has that the baseline has not, and a mark for each topmost entry that is gone,
@@ -88,12 +96,12 @@ impl Baseline {
     }
 }
 
-/// Returns once the file system's clock has passed this change, so that any later one shows.
-fn outlast(root: &Directory, newest: &Status) -> io::Result<()> {
+/// Returns once the file system's clock has passed this moment, so that any later change shows.
+pub(crate) fn outlast(root: &Directory, moment: (i64, u32)) -> io::Result<()> {
     let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
     for _ in 0..PROBES_MAX {
         futimens(root.fd()?, &Timestamps { last_access: now, last_modification: now })?;
-        if Status::of(root.fd()?)?.changed() > newest.changed() {
+        if Status::of(root.fd()?)?.changed() > moment {
             return Ok(());
         }
         thread::sleep(PROBE_INTERVAL);

@@ -8,6 +8,7 @@ use rustix::{fs::FileType, io::Errno};
 use crate::{
     Blobs, WorkspaceError,
     baseline::Baseline,
+    changes::Identity,
     disk::{Cursor, Status, unless_gone},
     error::failed,
     lent::Lent,
@@ -42,12 +43,12 @@ pub(crate) fn read_tree(
         if tally.admit_bytes(bytes) { Ok(()) } else { Err(too_large(sizes.chain([(path, bytes)]))) }
     };
     for (path, found) in found {
-        let (node, proof) = match found {
-            Found::Other(node) => (node, None),
+        let (node, proof, identity) = match found {
+            Found::Other(node) => (node, None, None),
             Found::File(status) => match before.get(&path) {
                 Some(known) if known.proof == Some(status) => {
                     admit(&items, &path, status.bytes)?;
-                    (known.node.clone(), known.proof)
+                    (known.node.clone(), known.proof, known.identity)
                 }
                 _ => {
                     // The clock, the status, then the content: a write that the read misses is
@@ -56,13 +57,14 @@ pub(crate) fn read_tree(
                     let opened = open(&mut cursor, &path).map_err(failed("read", &path))?;
                     let Some((file, status)) = opened else { continue };
                     admit(&items, &path, status.bytes)?;
+                    let identity = Identity::of(&file).map_err(failed("read", &path))?;
                     let content = read_content(file, status.bytes, &path, packer, blobs)?;
                     let (mode, modified) = (status.mode & FILE_MODE_BITS, status.modified);
-                    (Node::File { mode, modified, content }, status.settled(now))
+                    (Node::File { mode, modified, content }, status.settled(now), Some(identity))
                 }
             },
         };
-        items.push(Item { path, node, proof });
+        items.push(Item { path, node, proof, identity });
     }
     Ok(Tree(items))
 }

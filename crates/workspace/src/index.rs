@@ -251,7 +251,7 @@ fn assemble(
                 return Err(damaged(format!("its index has two places for {chunk}")));
             }
         }
-        tree.0.push(Item { path, node, proof: None });
+        tree.0.push(Item { path, node, proof: None, identity: None });
     }
     Ok((tree, locations))
 }

@@ -10,6 +10,7 @@
 mod baseline;
 mod browse;
 mod capture;
+mod changes;
 mod disk;
 mod each;
 mod error;
@@ -29,6 +30,7 @@ use std::io;
 
 use botferry_types::Digest;
 pub use browse::{Entry, Kind, blobs_of, list, read};
+pub use changes::{Change, Held};
 pub use each::read_each;
 pub use error::WorkspaceError;
 pub use index::Saved;

@@ -33,6 +33,11 @@ impl RelativePath {
         Self([&self.0, name.as_bytes()].join(&0).into())
     }
 
+    pub fn is_at_or_below(&self, directory: &Self) -> bool {
+        let rest = self.0.strip_prefix(&*directory.0);
+        directory.is_root() || rest.is_some_and(|rest| rest.first().is_none_or(|&byte| byte == 0))
+    }
+
     pub fn is_root(&self) -> bool {
         self.0.is_empty()
     }

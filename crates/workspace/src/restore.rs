@@ -12,6 +12,7 @@ use rustix::{
 
 use crate::{
     Blobs, WorkspaceError,
+    changes::Identity,
     disk::{self, Cursor, GUARDED, Moment, Status},
     error::failed,
     packs::{self, Locations},
@@ -53,6 +54,7 @@ pub(crate) fn restore(
     let now = SystemTime::now();
     for (item, progress) in tree.0.iter_mut().zip(progress).rev() {
         item.proof = progress.status.and_then(|status| status.settled(now));
+        item.identity = progress.status.map(Identity::of_given);
         finish_directory(&mut cursor, item).map_err(failed("restore", &item.path))?;
     }
     Ok(())

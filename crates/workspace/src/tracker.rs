@@ -7,8 +7,9 @@ use std::{
 
 use crate::{
     Blobs, Saved, WorkspaceError,
-    baseline::Baseline,
+    baseline::{Baseline, outlast},
     capture::read_tree,
+    changes::{self, Change},
     index::{self, Chain},
     lent::Lent,
     packs::{Locations, Packer},
@@ -34,6 +35,8 @@ pub struct Tracker {
     /// Rebuildable directories that the chain still lists. Their absence alone is no change.
     absent: Vec<RelativePath>,
     left_out: Vec<String>,
+    changes: Vec<Change>,
+    outlasted: Option<(i64, u32)>,
 }
 
 impl Tracker {
@@ -58,7 +61,7 @@ impl Tracker {
             baseline.make_room(dir, &tree)?;
             restore(dir, &mut tree, &locations, blobs)?;
         }
-        Ok(Self {
+        let mut tracker = Self {
             dir: dir.into(),
             rebuildable,
             lent: Lent::default(),
@@ -68,7 +71,11 @@ impl Tracker {
             chain,
             absent,
             left_out,
-        })
+            changes: Vec::new(),
+            outlasted: None,
+        };
+        tracker.outlast_births();
+        Ok(tracker)
     }
 
     /// Keeps these entries of `directory` out of every capture, whatever they come to hold.
@@ -79,6 +86,27 @@ impl Tracker {
     /// Whether the baseline has this path, whatever has become of it since.
     pub fn is_baseline(&self, path: &Path) -> bool {
         RelativePath::parse(path).is_some_and(|path| self.baseline.holds(&path))
+    }
+
+    /// Every file and symlink, as of the last capture.
+    pub fn paths(&self) -> impl Iterator<Item = PathBuf> {
+        changes::paths(&self.tree, &self.baseline).map(RelativePath::to_path_buf)
+    }
+
+    /// What the last capture that saved anything found changed.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Lets the file system's clock pass every birth, so that no later file can share one.
+    fn outlast_births(&mut self) {
+        let newest = self.tree.0.iter().filter_map(|item| item.identity?.born_by).max();
+        let Some(newest) = newest.filter(|_| newest > self.outlasted) else { return };
+        if open_root(&self.dir).is_ok_and(|root| outlast(&root, newest).is_ok()) {
+            self.outlasted = Some(newest);
+        } else {
+            self.tree.0.iter_mut().for_each(|item| item.identity = None);
+        }
     }
 
     /// The rebuildable directories that the saved workspace had, and the restore did not bring.
@@ -107,15 +135,18 @@ impl Tracker {
         if changed.is_empty() {
             // More files may have settled.
             self.tree = tree;
+            self.outlast_births();
             return Ok(None);
         }
         let (locations, written) = packer.finish(&tree, blobs)?;
         let moved = (tree.0.iter())
             .filter(|item| item.node.chunks().iter().any(|chunk| written.contains(chunk)))
             .map(|item| item.path.clone());
-        let stale = changed.into_iter().chain(moved).chain(self.absent.iter().cloned());
+        let stale = changed.iter().cloned().chain(moved).chain(self.absent.iter().cloned());
         let saved = self.chain.save(stale, &tree, &locations, blobs)?;
+        self.changes = changes::between([&self.tree, &tree], &self.baseline, &changed);
         (self.tree, self.locations) = (tree, locations);
+        self.outlast_births();
         self.absent.clear();
         Ok(Some(saved))
     }

@@ -6,6 +6,7 @@ use botferry_types::Digest;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    changes::Identity,
     disk::{Moment, Status},
     path::RelativePath,
 };
@@ -80,6 +81,7 @@ pub(crate) struct Item {
     /// A status that proves, for as long as the file keeps it, that the content is still `node`'s.
     /// It is true of one disk only, and never saved.
     pub proof: Option<Status>,
+    pub identity: Option<Identity>,
 }
 
 /// Sorted by path. The parent of each item is the root or a directory of the tree.

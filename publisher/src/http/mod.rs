@@ -10,6 +10,7 @@ mod journal;
 mod launches;
 pub mod openapi;
 pub mod paging;
+mod provenance;
 mod runs;
 mod schemas;
 mod sessions;
@@ -34,6 +35,7 @@ fn routes() -> Routes {
     journal::routes(&mut routes);
     sessions::routes(&mut routes);
     files::routes(&mut routes);
+    provenance::routes(&mut routes);
     crate::attempts::routes(&mut routes);
     crate::bots::routes(&mut routes);
     crate::schedules::routes(&mut routes);

@@ -8,5 +8,6 @@ pub mod growth;
 pub mod history;
 pub mod latency;
 pub mod memory;
+pub mod provenance;
 pub mod shipping;
 pub mod validate;

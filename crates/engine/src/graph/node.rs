@@ -20,6 +20,7 @@ use super::{
     strand::{Phase, Stage},
     value,
 };
+use crate::provenance::{Artifact, Source};
 
 /// Starts the input key under which a node finds the member that it leased.
 pub(super) const LEASE_PREFIX: &str = "_lease_";
@@ -181,6 +182,16 @@ impl Machine {
         self.store.check_room(&output)?;
         if let Some(artifact) = &node.publish {
             self.store.put(id, Kind::Artifact, artifact, output.clone());
+            let source = match node.kind {
+                NodeKind::Agent(_) | NodeKind::Judge(_) => Source::AgentCreated,
+                // A model or a rehearsal may have answered in the person's place.
+                NodeKind::Human(_) if self.consults(id) => Source::Unknown,
+                NodeKind::Human(_) => Source::OperatorProvided,
+                _ => Source::ToolCreated,
+            };
+            let (operation, name, value) =
+                (self.announce(id), artifact.clone(), output.value.clone());
+            self.effects.push(Effect::Published(Artifact { operation, name, value, source }));
         }
         self.close(id, Ending::Completed(output.value.clone()));
         self.store.put(id, Kind::Output, &node.name, output);

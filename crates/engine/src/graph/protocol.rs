@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{ModelCall, Rehearsal, Secrets};
-use crate::{Metered, Reason};
+use crate::{Metered, Reason, provenance::Artifact};
 
 /// What a launch chose, checked against the plan. It holds no default, so a resume on edited
 /// source sees the new ones.
@@ -79,6 +79,8 @@ pub enum Effect {
     /// A model was used by a node's operation, and by its step if a second one is named.
     Used(Vec<Operation>, Metered),
     Notice(Reason),
+    /// Comes just before its operation's end.
+    Published(Artifact),
     /// The driver first makes all earlier results durable.
     StartTool(ToolCall),
     /// The same for a call of a model.

@@ -52,7 +52,7 @@ impl Spill {
         }
     }
 
-    fn add(&mut self, content: Vec<u8>) -> Digest {
+    pub(crate) fn add(&mut self, content: Vec<u8>) -> Digest {
         let digest = Digest::of(&content);
         self.0.insert(digest, content.into());
         digest

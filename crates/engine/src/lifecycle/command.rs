@@ -8,6 +8,7 @@ use super::{
 use crate::{
     Metered, Reason,
     graph::{Effect, Ending, Operation, Outcome, Question},
+    provenance::Batch,
 };
 
 /// Applying a command a second time changes nothing more, so a writer that never saw its reply
@@ -84,6 +85,7 @@ pub enum Happening {
     ChildStarted { run_id: RunId, parent: RunId, bot: String },
     ChildEnded { run_id: RunId, outcome: Outcome, outputs: Stored },
     Used(Vec<Operation>, Metered),
+    Files { batch: Box<Batch>, are_gaps: bool },
     Log(RunId, Log),
     Notice(Reason),
 }
@@ -112,7 +114,10 @@ impl Happening {
             },
             Effect::Used(operations, used) => Self::Used(operations.clone(), used.clone()),
             Effect::Notice(notice) => Self::Notice(notice.clone()),
-            Effect::StartTool(_) | Effect::StartModel(_) | Effect::StopTool(_) => return None,
+            Effect::StartTool(_)
+            | Effect::StartModel(_)
+            | Effect::StopTool(_)
+            | Effect::Published(_) => return None,
         })
     }
 }

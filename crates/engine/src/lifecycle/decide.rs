@@ -6,7 +6,7 @@ use super::{
     Command, End, EventKind, OperationStatus, Pause, Refusal, Report, Request, Resumption, Run,
     Standstill, State, Status, Stop,
 };
-use crate::{Reason, graph::Question};
+use crate::{Reason, graph::Question, provenance::AnswerEvidence};
 
 /// A run is parked when this many of its attempts in a row are lost before it finishes an operation.
 pub const LOSSES_MAX: usize = 5;
@@ -147,7 +147,8 @@ impl Run {
             let asked = self.questions().iter().find(|q| q.operation_key == answer.operation_key);
             let Question { run_id, node, .. } = asked.ok_or(Refusal::Superseded)?.clone();
             let (actor, values) = (resumption.actor.clone(), answer.values.clone());
-            let event = EventKind::QuestionAnswered { node, actor, values };
+            let evidence = Some(AnswerEvidence::of(self));
+            let event = EventKind::QuestionAnswered { node, actor, values, evidence };
             self.journal.append(self.updated_at, &run_id, event);
             self.answers.push(answer.clone());
         }

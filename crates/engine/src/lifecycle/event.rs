@@ -6,7 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
 use super::{Attempt, End, PlanDelta, Status, attempt::unrecorded, with_check};
-use crate::{Metered, Reason};
+use crate::{
+    Metered, Reason,
+    provenance::{AnswerEvidence, Batch},
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Event {
@@ -49,6 +52,8 @@ pub enum EventKind {
         node: String,
         actor: String,
         values: Map<String, Value>,
+        #[serde(default)]
+        evidence: Option<AnswerEvidence>,
     },
     OperationStarted {
         node: String,
@@ -66,9 +71,21 @@ pub enum EventKind {
         bot: String,
     },
     PlanChanged(PlanDelta),
+    FileProvenance(Box<Batch>),
+    /// Changes whose origin is not known.
+    FileProvenanceGap(Box<Batch>),
     Log(Log),
     /// Something that the run's owner should know, and that does not change its outcome.
     Notice(Reason),
+}
+
+impl EventKind {
+    pub fn batch(&self) -> Option<&Batch> {
+        match self {
+            Self::FileProvenance(batch) | Self::FileProvenanceGap(batch) => Some(batch),
+            _ => None,
+        }
+    }
 }
 
 impl From<&End> for EventKind {

@@ -1,5 +1,7 @@
 //! Writes what an attempt reports into the record and the journal.
 
+use std::collections::HashMap;
+
 use botferry_types::{RunId, Timestamp};
 
 use super::{
@@ -8,15 +10,26 @@ use super::{
 use crate::{
     Metered, Reason,
     graph::{Operation, Outcome},
+    provenance::Batch,
 };
 
 impl Run {
     pub(super) fn absorb(&mut self, report: &Report) {
         let committed_at = self.updated_at;
         let mut at = self.attempts.last().map_or(committed_at, |attempt| attempt.started_at);
+        let has_files =
+            report.happenings.iter().any(|(_, it)| matches!(it, Happening::Files { .. }));
+        let mut ends = HashMap::new();
         for (happened_at, happening) in &report.happenings {
             at = (*happened_at).clamp(at, committed_at);
-            self.absorb_one(at, happening);
+            self.absorb_one(at, happening, &ends);
+            if has_files
+                && let Happening::OperationCompleted(ended, _)
+                | Happening::OperationFailed(ended, _)
+                | Happening::OperationCancelled(ended) = happening
+            {
+                ends.insert(&*ended.key, self.journal.last);
+            }
         }
         self.progress = report.progress.clone();
         if report.answers_taken {
@@ -24,7 +37,8 @@ impl Run {
         }
     }
 
-    fn absorb_one(&mut self, at: Timestamp, happening: &Happening) {
+    /// `ends` has the event at which each operation of this report ended, by key.
+    fn absorb_one(&mut self, at: Timestamp, happening: &Happening, ends: &HashMap<&str, u64>) {
         match happening {
             Happening::OperationStarted(operation) => self.open(at, operation),
             Happening::OperationCompleted(operation, output) => {
@@ -45,6 +59,22 @@ impl Run {
                 self.end_child(run_id, End::of(outcome.clone(), at), Some(outputs.clone()));
             }
             Happening::Used(operations, used) => self.charge(at, operations, used),
+            Happening::Files { batch, are_gaps } => {
+                let (run_id, cause_seq) = match &batch.cause.operations[..] {
+                    [only] => (&only.run_id, ends.get(&*only.key).copied()),
+                    _ => (&self.run_id, None),
+                };
+                let kind = if *are_gaps {
+                    EventKind::FileProvenanceGap
+                } else {
+                    EventKind::FileProvenance
+                };
+                self.journal.append(
+                    at,
+                    run_id,
+                    kind(Batch { cause_seq, ..Batch::clone(batch) }.into()),
+                );
+            }
             Happening::Log(run_id, log) => {
                 self.journal.append(at, run_id, EventKind::Log(log.clone()));
             }

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     Metered, Reason, Tally,
     graph::{Operation, Question},
+    provenance::Index,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,6 +166,8 @@ pub struct Progress {
     /// The workspace's saved form; none if it has never held a file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Value>,
+    #[serde(skip_serializing_if = "Index::is_empty")]
+    pub provenance: Index,
     /// The blob that lists the files of the repository's checkout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkout: Option<Digest>,

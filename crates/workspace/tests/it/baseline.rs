@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
-use botferry_workspace::{Kind, Saved, Tracker, list, remove_tree};
+use botferry_workspace::{Held, Kind, Saved, Tracker, list, remove_tree};
 use fastrand::Rng;
 
 use crate::{model::edit, support::*};
@@ -36,6 +36,11 @@ fn only_what_differs_from_the_baseline_is_saved() {
     );
     assert!(workspace.tracker.is_baseline("a b/a".as_ref()));
     assert!(!workspace.tracker.is_baseline("b".as_ref()));
+    let changes = workspace.tracker.take_changes();
+    let held = |path: &str| &changes.iter().find(|it| it.path.as_os_str() == path).unwrap().held;
+    assert!(matches!(held("a/a/a"), Held::File { is_replacement: false, moved_from: None, .. }));
+    assert!(matches!(held("a b/a"), Held::Nothing));
+    assert!(workspace.tracker.paths().all(|path| !path.starts_with("a b")));
 }
 
 #[test]
