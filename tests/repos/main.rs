@@ -4,5 +4,6 @@ mod checkout;
 mod credentials;
 mod delivery;
 mod laptop;
+mod nightly;
 mod ssh;
 mod support;

@@ -90,7 +90,7 @@ publisher:
 runner:
   # Not used with autoscaling.
   replicas: 2
-  # A whole image reference, for a pool whose tools need more. Build it FROM the main image.
+  # A whole image reference, for a pool whose tools need more. See docs/toolchains.md.
   # `image.tag` does not change it, so set it at each upgrade and rollback.
   image: ""
   slots: 16
