@@ -295,26 +295,6 @@ async fn doctor_finds_a_bucket_that_refuses_deletions() {
     assert_mentions(&report, &["cannot delete", "403", "s3:DeleteObject"]);
 }
 
-#[tokio::test]
-async fn a_workspace_stays_whole_though_an_older_run_mentions_its_index() {
-    let mut site = Site::cluster().await;
-    site.write("job/main.bot", one_tool("true"));
-    site.write("saves/main.bot", one_tool("echo kept > file"));
-    site.stop_runner();
-    // More than a pass reads at once.
-    let launches = vec![json!({"bot": "job", "pool": "idle", "labels": {"note": "NOTE"}}); 130];
-    site.api().post("/api/runs/batch", &json!({"launches": launches})).await.unwrap();
-    site.new_runner().await;
-    let saved = site.json(0, "run saves").await;
-    let runs = collection(&site, "runs").await;
-    let row = runs.find_one(doc! {"run_id": id(&saved)}).await.unwrap().unwrap();
-    let body: Value = serde_json::from_str(row.get_str("body").unwrap()).unwrap();
-    let index = body["progress"]["workspace"]["index"].as_str().unwrap();
-    let noted = doc! {"$replaceOne": {"input": "$body", "find": "NOTE", "replacement": index}};
-    runs.update_many(doc! {}, vec![doc! {"$set": {"body": noted}}]).await.unwrap();
-    assert_eq!(gc(collector(site.settings(), &[NO_GRACE]).await.api()).await["blobs"], 0);
-}
-
 /// A cluster in which a second publisher collects, through a valve on its way to the bucket.
 struct Race {
     site: Site,

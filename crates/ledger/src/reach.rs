@@ -47,8 +47,6 @@ pub struct Reach<'a> {
     kept: HashSet<Digest>,
     /// Apart from `kept`, since one content can be both a workspace's pack and a run's value.
     searched: HashSet<Digest>,
-    /// Apart from `searched`, since a search of an index as text finds none of its packs.
-    workspaces: HashSet<Digest>,
     /// Found in text, and not yet known to be blobs.
     mentioned: Vec<Digest>,
     unread: VecDeque<Source>,
@@ -56,8 +54,8 @@ pub struct Reach<'a> {
 
 impl<'a> Reach<'a> {
     pub fn new(ledger: &'a Ledger, tenant: &'a Tenant, listed: HashSet<Digest>) -> Self {
-        let (kept, searched, workspaces, mentioned, unread) = Default::default();
-        Self { ledger, tenant, listed, kept, searched, workspaces, mentioned, unread }
+        let (kept, searched, mentioned, unread) = Default::default();
+        Self { ledger, tenant, listed, kept, searched, mentioned, unread }
     }
 
     /// The answer is whole once [`Self::follow`] has succeeded.
@@ -77,8 +75,7 @@ impl<'a> Reach<'a> {
     /// Call it before [`Self::follow`] meets the run's text, which names the workspace too.
     pub fn add_workspace(&mut self, run: &Run) -> Result<(), LedgerError> {
         for saved in [saved_workspace(run)?, saved_scratch(run)?] {
-            if let Some(index) = saved.index().filter(|index| self.workspaces.insert(*index)) {
-                self.searched.insert(index);
+            if saved.index().is_some_and(|index| self.searched.insert(index)) {
                 self.unread.push_back(Source::Workspace(saved));
             }
         }
