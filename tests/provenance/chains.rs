@@ -35,6 +35,7 @@ async fn a_file_has_one_chain_across_a_runner_crash() {
     let all = story(&records(&site, &run, "").await["records"]);
     assert_eq!(all, [whole[2], whole[1], "delete draft by move", whole[0]]);
     ask(&site, &run, "draft", "ab", "stale").await;
+    site.json(0, &format!("runs verify {}", id(&run))).await;
 
     let journal = site.json(0, &format!("runs events {}", id(&run))).await;
     let renamed = &answer["chain"][0];
@@ -53,6 +54,7 @@ async fn a_chain_goes_on_in_the_run_that_continues_another(site: Site) {
     assert_eq!(story(&answer["chain"]), ["modify f by check", "create f by make"]);
     assert_eq!(answer["chain"][1]["cause"]["root_run_id"], id(&failed));
     assert_eq!(exact(&site, &failed, "f", "a").await, ["create f by make"]);
+    site.json(0, &format!("runs verify {}", id(&heir))).await;
     let retried = site.json(1, &format!("runs resume {}", id(&failed))).await;
     assert_eq!(exact(&site, &retried, "f", "a").await, ["create f by make"]);
 }

@@ -12,13 +12,24 @@ async fn gap(site: &Site, run: &Value, path: &str, content: &str, code: &str, re
     answer
 }
 
-fn side_by_side(nodes: &str) -> String {
-    format!(
-        "dsl: 2\n{nodes}router split:\n  mode: fan_out_all\n\
+/// Runs a tool that writes `f` beside a subbot, and holds it until that has come to the gate too.
+async fn run_beside(site: &Site, gate: &Gate, part: String) -> Value {
+    let source = format!(
+        "dsl: 2\n{}subbot two:\n  source: \"part.bot\"\n  isolated: true\n\
+         router split:\n  mode: fan_out_all\n\
          tool join:\n  await: wait_all\n  command: `printf z > after`\n\
          workflow w:\n  entry: split\n  split -> one\n  split -> two\n  one -> join\n  \
-         two -> join\n  join -> done\n"
-    )
+         two -> join\n  join -> done\n",
+        tool("one", &format!("printf x > f; {}", gate.visit("wrote")))
+    );
+    site.write("bot/main.bot", source);
+    site.write("bot/part.bot", part);
+    let meet = async {
+        for visitor in [gate.visitor().await, gate.visitor().await] {
+            visitor.release(0).await;
+        }
+    };
+    tokio::join!(site.json(0, "run bot"), meet).0
 }
 
 #[tokio::test]
@@ -65,12 +76,10 @@ async fn a_report_that_cannot_be_true_or_be_read_is_a_gap() {
 
 #[tokio::test]
 async fn what_parallel_tools_write_is_put_down_to_neither() {
-    let site = Site::embedded();
-    let tools = tool("one", "printf x > one") + &tool("two", "printf x > two");
-    site.write("bot/main.bot", side_by_side(&tools.replace("set -e;", "set -e; printf x > both;")));
-    let run = site.json(0, "run bot").await;
+    let (site, gate) = (Site::embedded(), Gate::open().await);
+    let run = run_beside(&site, &gate, chain(&[("other", &gate.visit("came"))])).await;
 
-    let answer = gap(&site, &run, "both", "x", "unsupported-tool-path", "parallel").await;
+    let answer = gap(&site, &run, "f", "x", "unsupported-tool-path", "parallel").await;
     assert_eq!(answer["chain"][0]["cause"]["operations"].as_array().unwrap().len(), 2);
     assert_eq!(exact(&site, &run, "after", "z").await, ["create after by join"]);
 }
@@ -81,19 +90,12 @@ async fn an_agent_beside_a_tool_makes_a_gap_unless_it_is_readonly() {
         let (provider, gate) = (Provider::start().await.unwrap(), Gate::open().await);
         let site = Site::embedded().with_env(provider.env());
         let agent = format!(
-            "prompt task:\n  Look.\nagent two:\n  model: \"anthropic/claude-haiku-4-5\"\n  \
+            "prompt task:\n  Look.\nagent look:\n  model: \"anthropic/claude-haiku-4-5\"\n  \
              user: task\n  tools: [bash]\n  readonly: {readonly}\n"
         );
-        let writer = tool("one", &format!("printf x > f; {}", gate.visit("wrote")));
-        site.write("bot/main.bot", side_by_side(&(writer + &agent)));
         let waits = Answer::call("bash", json!({"command": gate.visit("looked")}));
         provider.script([waits, Answer::text("ok")]);
-        let meet = async {
-            for visitor in [gate.visitor().await, gate.visitor().await] {
-                visitor.release(0).await;
-            }
-        };
-        let (run, ()) = tokio::join!(site.json(0, "run bot"), meet);
+        let run = run_beside(&site, &gate, chain(&[("look", "")]) + &agent).await;
 
         let answer = ask(&site, &run, "f", "x", status).await;
         assert_eq!(answer["gaps"][0]["code"] == "unsupported-provider-path", !readonly);

@@ -2,3 +2,7 @@
 
 mod attempts;
 mod exports;
+mod asking;
+mod chains;
+mod gaps;
+mod support;

@@ -23,9 +23,12 @@ pub fn chain(steps: &[(&str, &str)]) -> String {
     format!("dsl: 2\n{tools}workflow w:\n  entry: {}\n{edges}", names[0])
 }
 
+/// The run must complete, and its records must verify.
 pub async fn run_chain(site: &Site, steps: &[(&str, &str)]) -> Value {
     site.write("bot/main.bot", chain(steps));
-    site.json(0, "run bot").await
+    let run = site.json(0, "run bot").await;
+    site.json(0, &format!("runs verify {}", id(&run))).await;
+    run
 }
 
 /// Asks whether a path, which options may follow, holds this content. The answer must be `status`.

@@ -74,6 +74,12 @@ impl Run {
                     run_id,
                     kind(Batch { cause_seq, ..Batch::clone(batch) }.into()),
                 );
+                // A child's last step and its end can share this report.
+                for child in self.children.iter_mut().filter(|child| child.end.is_some()) {
+                    if batch.cause.operations.iter().any(|cause| cause.run_id == child.run_id) {
+                        child.last_event = Some(self.journal.last);
+                    }
+                }
             }
             Happening::Log(run_id, log) => {
                 self.journal.append(at, run_id, EventKind::Log(log.clone()));

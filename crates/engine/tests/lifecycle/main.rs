@@ -1,6 +1,7 @@
 //! The run lifecycle, alone and together with the interpreter.
 
 mod checkpoints;
+mod provenance;
 mod seats;
 mod simulation;
 mod support;
