@@ -8,7 +8,8 @@ use crate::support::*;
 on_both!(each_status_has_its_case, an_answer_is_recorded_with_the_files_as_they_stood);
 
 async fn each_status_has_its_case(site: Site) {
-    let steps = [("make", "printf a > f.txt; printf a > gone"), ("edit", "printf b > f.txt; rm gone")];
+    let steps =
+        [("make", "printf a > f.txt; printf a > gone"), ("edit", "printf b > f.txt; rm gone")];
     let run = run_chain(&site, &steps).await;
 
     let answer = ask(&site, &run, "./f.txt", "b", "exact").await;
@@ -31,7 +32,8 @@ async fn each_status_has_its_case(site: Site) {
         site.refused("invalid_request", &about(words)).await;
     }
     site.refused("attempt_not_found", &about("f --attempt 2")).await;
-    let message = site.refused("invalid_request", &format!("provenance {} f --sha256 ab", id(&run))).await;
+    let message =
+        site.refused("invalid_request", &format!("provenance {} f --sha256 ab", id(&run))).await;
     assert_mentions(message, &["64 hex digits"]);
 }
 
@@ -95,7 +97,8 @@ async fn an_operation_may_write_100_000_files() {
 async fn a_journal_of_200_000_events_resolves() {
     let site = Site::embedded();
     let steps = [("early", "printf a | tee first > f"), ("pass", ""), ("late", "printf b >> f")];
-    let pass = "schema counter:\n  n: int\ncompute pass:\n  output: counter\n  expr:\n    n: \"1\"\n";
+    let pass =
+        "schema counter:\n  n: int\ncompute pass:\n  output: counter\n  expr:\n    n: \"1\"\n";
     let looping = "  pass -> pass as again(100000)\n  pass -> late";
     site.write("bot/main.bot", chain(&steps).replace("  pass -> late", looping) + pass);
     let printed = site.command("run bot --json").output().await.unwrap();

@@ -150,7 +150,8 @@ async fn each_tool_call_of_an_agent_is_a_cause_of_its_own() {
          user: task\n  tools: [bash, write_file]\n";
     site.write("bot/main.bot", chain(&[("work", "")]) + agent);
     let write = Answer::call("write_file", json!({"path": "f", "content": "a"}));
-    provider.script([write.and_call("bash", json!({"command": "printf b >> f"})), Answer::text("ok")]);
+    provider
+        .script([write.and_call("bash", json!({"command": "printf b >> f"})), Answer::text("ok")]);
     let run = site.json(0, "run bot").await;
 
     let answer = ask(&site, &run, "f", "ab", "exact").await;
@@ -163,7 +164,8 @@ async fn each_tool_call_of_an_agent_is_a_cause_of_its_own() {
 #[tokio::test]
 async fn a_child_shares_its_roots_files_and_has_artifacts_of_its_own() {
     let site = Site::embedded();
-    let publishing = |json| tool("say", &format!("printf x >> f; echo '{json}'")) + "  publish: out\n";
+    let publishing =
+        |json| tool("say", &format!("printf x >> f; echo '{json}'")) + "  publish: out\n";
     site.write("bot/part.bot", chain(&[("say", "")]) + &publishing(r#"{"n": 2}"#));
     let own = publishing(r#"{"n": 1, "a": 0}"#) + "subbot part:\n  source: \"part.bot\"\n";
     site.write("bot/main.bot", chain(&[("say", ""), ("part", "")]) + &own);

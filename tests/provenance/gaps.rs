@@ -6,7 +6,14 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-async fn gap(site: &Site, run: &Value, path: &str, content: &str, code: &str, reason: &str) -> Value {
+async fn gap(
+    site: &Site,
+    run: &Value,
+    path: &str,
+    content: &str,
+    code: &str,
+    reason: &str,
+) -> Value {
     let answer = ask(site, run, path, content, "gap").await;
     assert_eq!(answer["gaps"][0], json!({"code": code, "reason": reason}), "{path}");
     answer

@@ -1,8 +1,8 @@
 //! Which code ran and where each file came from, checked from outside.
 
-mod attempts;
-mod exports;
 mod asking;
+mod attempts;
 mod chains;
+mod exports;
 mod gaps;
 mod support;
