@@ -46,8 +46,17 @@ pub fn expectation(plan: &Plan) -> Option<String> {
             }
         }
     }
-    let makes_its_own = verbs.iter().any(|verb| verb == "init" || verb == "clone");
-    verbs.first().filter(|_| !makes_its_own).map(|verb| format!("it uses `git {verb}`"))
+    if verbs.iter().any(|verb| verb == "init" || verb == "clone") {
+        return None;
+    }
+    verbs.first().map(|verb| format!("it uses `git {verb}`")).or_else(|| project_var(plan))
+}
+
+/// A bot that only reads a project needs no git, and would pay a model to audit an empty directory.
+fn project_var(plan: &Plan) -> Option<String> {
+    let mut vars = plan.entry_workflow().vars.iter();
+    let (name, _) = vars.find(|(_, var)| var.default.as_ref().is_some_and(|it| it == "${PROJECT_DIR}"))?;
+    plan.calls_models().then(|| format!("its var `{name}` names the project's directory"))
 }
 
 pub fn check_none_expected(expectation: Option<&str>, without: &[String]) -> Result<(), ApiError> {
