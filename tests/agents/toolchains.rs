@@ -160,7 +160,8 @@ workflow w:
 #[tokio::test]
 async fn no_model_is_paid_to_read_a_project_that_is_not_there() {
     let stage = Stage::embedded().await;
-    let rest = "vars:\n  root: string = \"${PROJECT_DIR}\"\nworkflow w:\n  entry: work\n  work -> done\n";
+    let rest =
+        "vars:\n  root: string = \"${PROJECT_DIR}\"\nworkflow w:\n  entry: work\n  work -> done\n";
     stage.write("b/main.bot", format!("{AGENT}{rest}"));
     assert_mentions(stage.refused("repo_required", "launch b").await, &["`root`"]);
     stage.text(0, "launch b --without repository").await;

@@ -55,7 +55,8 @@ pub fn expectation(plan: &Plan) -> Option<String> {
 /// A bot that only reads a project needs no git, and would pay a model to audit an empty directory.
 fn project_var(plan: &Plan) -> Option<String> {
     let mut vars = plan.entry_workflow().vars.iter();
-    let (name, _) = vars.find(|(_, var)| var.default.as_ref().is_some_and(|it| it == "${PROJECT_DIR}"))?;
+    let (name, _) =
+        vars.find(|(_, var)| var.default.as_ref().is_some_and(|it| it == "${PROJECT_DIR}"))?;
     plan.calls_models().then(|| format!("its var `{name}` names the project's directory"))
 }
 
