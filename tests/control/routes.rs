@@ -121,7 +121,7 @@ impl Stage {
                 "{id}" => run.clone(),
                 "{digest}" => format!("sha256:{}", "0".repeat(64)),
                 "{version}" => "1".into(),
-                "{name}" if template.starts_with("/api/callbacks/") => format!("{run}-0001"),
+                "{name}" if template.starts_with("/api/callbacks/") => format!("{run}-0000000001"),
                 _ if part.starts_with('{') => NAME.into(),
                 _ => part.into(),
             });

@@ -57,7 +57,9 @@ async fn another_runner_continues_with_the_same_repository() {
     let (_server, repo) = hosted(&site).await;
     repo.git(&["tag", "-a", "-m", "First", "v1", "main"]).unwrap();
     // The first runner's mirror has the very content that the bot will write.
-    repo.commit("last-night", &[("fix.txt", "fixed\n")]).unwrap();
+    let unpinned = repo.commit("last-night", &[("fix.txt", "fixed\n")]).unwrap();
+    let probe = format!("git cat-file -e {unpinned} 2>/dev/null && echo lent || echo absent");
+    assert_eq!(result(&run_in(&site, 0, repo.url(), "", &probe).await, "step"), "absent");
     let state =
         "git fsck --no-dangling >&2; git diff-files --name-status; git for-each-ref; git status -sb
 git stash list; git log --all -p; git diff --cached; ls -R";
