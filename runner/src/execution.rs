@@ -292,7 +292,7 @@ impl<'a> Execution<'a> {
             self.reporter.seal(checkpoint, changes, files, is_scan_due, scratch, provenance);
         unless_interrupted(self.signals.interrupt, sealing).await?;
         if is_scan_due {
-            provenance.writers.start_over();
+            provenance.start_over();
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ use std::{
 
 use botferry_engine::lifecycle::Run;
 use botferry_lang::Plan;
+pub use botferry_ledger::rebuildable;
 use botferry_ledger::{Ledger, LedgerError, patiently, saved_scratch, saved_workspace};
 use botferry_types::Tenant;
 use botferry_workspace::{Change, Saved, Tracker, remove_tree};
@@ -21,10 +22,6 @@ pub struct Files {
     tenant: Tenant,
     tracker: Arc<Mutex<Tracker>>,
     lock: SiteLock,
-}
-
-pub fn rebuildable(run: &Run, plan: &Plan) -> Vec<String> {
-    [&*run.launch.rebuildable, &plan.entry_workflow().rebuildable].concat()
 }
 
 impl Files {

@@ -80,9 +80,21 @@ impl Provenance {
         };
         patiently(record).await.map(Some)
     }
+
+    /// A scan has been made. Whether or not it found a change, a line that stayed in a report
+    /// would speak for the operation's next step too.
+    pub fn start_over(&mut self) {
+        for key in self.writers.start_over() {
+            let _ = fs::remove_file(self.shared.report_of(&key));
+        }
+    }
 }
 
 impl Shared {
+    fn report_of(&self, key: &str) -> PathBuf {
+        self.reports.join(format!("{key}.origins"))
+    }
+
     fn record(
         &self,
         Findings { changes, authorship, published }: &Findings,
@@ -91,11 +103,9 @@ impl Shared {
     ) -> Result<(Index, Vec<Happening>, Spill), LedgerError> {
         let mut blobs = self.blobs.lock().expect("no holder panics");
         let mut recorder = Recorder::new(occasion, &mut *blobs);
-        let keys = authorship.report_keys.iter().filter(|_| !changes.is_empty());
-        let reports: Vec<_> = keys.map(|key| self.reports.join(format!("{key}.origins"))).collect();
         let mask = |text| self.masker.text(text);
-        let report = match &reports[..] {
-            [only] => read_report(only).ok(),
+        let report = match &authorship.report_keys[..] {
+            [only] if !changes.is_empty() => read_report(&self.report_of(only)).ok(),
             _ => Some(Vec::new()),
         };
         recorder.scan(Scan {
@@ -107,10 +117,7 @@ impl Shared {
             mask: &mask,
         })?;
         published.iter().try_for_each(|artifact| recorder.publish(artifact))?;
-        let recorded = recorder.finish()?;
-        // Left there, a line would speak for an agent's next step too.
-        reports.iter().for_each(|report| _ = fs::remove_file(report));
-        Ok(recorded)
+        recorder.finish()
     }
 }
 

@@ -1,7 +1,8 @@
 //! The statuses, the listing and the evidence, also of large runs.
 
+use botferry_harness::{Answer, GitServer, Provider};
 use botferry_tests::{Site, assert_mentions, id, on_both};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -58,6 +59,43 @@ async fn an_answer_is_recorded_with_the_files_as_they_stood(site: Site) {
     assert_eq!(story(&records(&site, &run, &then).await["records"]), ["create f by draft"]);
     let verdict = ask(&site, &run, "verdict --root run-artifact", r#"{"ok":true}"#, "exact").await;
     assert_eq!(verdict["chain"][0]["record"]["source"], "operator-provided");
+}
+
+#[tokio::test]
+async fn an_agents_report_speaks_for_its_own_step_and_no_later_one() {
+    let provider = Provider::start().await.unwrap();
+    let site = Site::embedded().with_env(provider.env());
+    let agent = "prompt task:\n  Write.\nagent work:\n  model: \"anthropic/claude-haiku-4-5\"\n  \
+         user: task\n  tools: [bash, write_file]\n";
+    site.write("bot/main.bot", chain(&[("work", "")]) + agent);
+    let report = |path: &str, key: &str| {
+        let line = json!({"operation": "download", "from": "https://a.example/", "path": path});
+        format!("echo '{line}' >> $TMPDIR/{key}.origins")
+    };
+    // An MCP server would report under the second.
+    let (of_step, of_node) = ("$BOTFERRY_OPERATION_KEY", "${BOTFERRY_OPERATION_KEY%-*}");
+    provider.script([
+        Answer::call("bash", json!({"command": report("fetched", of_step) + "; printf a > fetched"})),
+        Answer::call("bash", json!({"command": report("f", of_node)})),
+        Answer::call("write_file", json!({"path": "f", "content": "a"})),
+        Answer::text("ok"),
+    ]);
+    let run = site.json(0, "run bot").await;
+    assert_eq!(exact(&site, &run, "fetched", "a").await, ["download fetched by work/bash"]);
+    assert_eq!(exact(&site, &run, "f", "a").await, ["create f by work/write_file"]);
+}
+
+#[tokio::test]
+async fn a_repositorys_file_that_no_scan_sees_is_not_exact() {
+    let (site, server) = (Site::embedded(), GitServer::start().await.unwrap());
+    site.write_local("token", server.token());
+    site.text(0, &format!("credentials set {} --file token", server.host())).await;
+    let repo = server.create("team/app").unwrap();
+    repo.commit("main", &[("app/vendor/lib/f", "old"), ("vendor", "old")]).unwrap();
+    site.write("bot/main.bot", chain(&[("work", "printf new > app/vendor/lib/f")]));
+    let run = site.json(0, &format!("run bot --rebuildable vendor --repo {}", repo.url())).await;
+    ask(&site, &run, "app/vendor/lib/f", "old", "unknown").await;
+    ask(&site, &run, "vendor", "old", "exact").await;
 }
 
 #[tokio::test]

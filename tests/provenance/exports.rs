@@ -22,9 +22,10 @@ tool make:
   command: |
     mkdir -p out; seq 300000 > out/big; echo kept > 'out/é x'; : > empty; ln -s out link
     echo long > $(printf '%0150d' 1); echo CLASSIFIED > scrap
+    mkdir many; (cd many; touch $(seq 40)); touch late; echo CLASSIFIED too > $PROJECT_SCRATCH_DIR/f
     seq 5000 >&2; seq 5000
 tool a:
-  command: "rm scrap; seq 1 2400"
+  command: "rm -r scrap many; seq 1 2400"
 tool b:
   command: "seq 2 2400"
 tool c:
@@ -37,9 +38,11 @@ subbot down:
   source: "kid.bot"
 human gate:
   instructions: "Go?"
+tool tidy:
+  command: "rm late"
 workflow w:
   entry: make
-  make -> a -> b -> c -> talk -> down -> gate -> done
+  make -> a -> b -> c -> talk -> down -> gate -> tidy -> done
 "#;
 
 async fn varied_run(site: Site) -> (Site, Value) {
@@ -105,7 +108,7 @@ async fn an_export_verifies_offline_and_no_member_changes_unnoticed(site: Site) 
     assert_eq!(offline(&tar, 0).await, stored);
     assert!(!elsewhere.directory.join("store").exists());
 
-    shell(&site, "mkdir x; tar xf run.tar -C x; ! gzip -dc x/blobs/* | grep -ax CLASSIFIED");
+    shell(&site, "mkdir x; tar xf run.tar -C x; ! gzip -dc x/blobs/* | grep -a ^CLASSIFIED");
     let statement: Value = serde_json::from_slice(&read("x/statement.json")).unwrap();
     assert_eq!(statement["predicateType"], "https://slsa.dev/provenance/v1");
     let names = column(&statement["subject"], "name");
@@ -159,6 +162,9 @@ async fn an_export_names_the_pinned_commit_and_holds_the_runs_own() {
     let bundle = &statement["predicate"]["runDetails"]["byproducts"][1]["digest"]["sha256"];
     let content = shell(&site, &format!("gzip -dc x/blobs/{}.gz", bundle.as_str().unwrap()));
     assert_mentions(content, &["git bundle", &pinned]);
+    let record: Value = serde_json::from_str(&shell(&site, "cat x/record.json")).unwrap();
+    let listing = &record["progress"]["checkout"].as_str().unwrap()["sha256:".len()..];
+    assert_mentions(shell(&site, &format!("gzip -dc x/blobs/{listing}.gz")), &[&sha256("two\n")]);
 }
 
 async fn collection(site: &Site, name: &str) -> Collection<Document> {
@@ -214,8 +220,8 @@ async fn a_flipped_byte_in_any_stored_object_is_named() {
         }
         bucket.put(&key, stored).await;
     }
-    let expected =
-        "checkpoint part,conversation,layer,plan,snapshot,value,workspace index,workspace pack";
+    let expected = "checkpoint part,conversation,file records,layer,plan,provenance index,\
+         scratch index,scratch pack,snapshot,value,workspace index,workspace pack";
     for part in expected.split(',') {
         assert!(parts.contains(part), "{part} is not among {parts:?}");
     }
@@ -243,6 +249,27 @@ async fn a_flipped_byte_in_any_stored_object_is_named() {
     assert_eq!(found_in(&site, &run).await, ["altered the journal"]);
     segments.delete_one(doc! {"_id": segment.get_str("_id").unwrap()}).await.unwrap();
     assert_eq!(found_in(&site, &run).await, [format!("missing events 1 to {}", events.len())]);
+}
+
+#[tokio::test]
+async fn an_index_that_would_give_another_answer_than_the_journal_is_named() {
+    let site = Site::cluster().await;
+    site.write("bot/main.bot", one_tool("echo a > f; echo b > g"));
+    let run = site.json(0, "run bot").await;
+    let runs = collection(&site, "runs").await;
+    let document = documents(&runs).await.remove(0);
+    let record: Value = serde_json::from_str(document.get_str("body").unwrap()).unwrap();
+    let changes: [fn(&mut Value); 3] = [
+        |entries| entries["w/f"] = entries["w/g"].clone(),
+        |entries| entries["w/h"] = entries["w/g"].clone(),
+        |entries| _ = entries.as_object_mut().unwrap().remove("w/f"),
+    ];
+    for change in changes {
+        let mut changed = record.clone();
+        change(&mut changed["progress"]["provenance"]["recent"]);
+        set_body(&runs, &document, &restamped(changed).to_string()).await;
+        assert_eq!(found_in(&site, &run).await, ["inconsistent the file records"]);
+    }
 }
 
 #[tokio::test]

@@ -9,7 +9,8 @@ use std::{
 
 use botferry_engine::lifecycle::Run;
 use botferry_types::{Digest, error_chain};
-use botferry_workspace::{Blobs, Saved, WorkspaceError, list, read_each};
+use botferry_workspace::{Blobs, Saved, WorkspaceError, blobs_of, list, read_each};
+use serde_json::Value;
 
 use crate::{
     Fault::{Altered, Missing},
@@ -19,6 +20,7 @@ use crate::{
 };
 
 const WORKSPACE: &str = "the workspace";
+const SCRATCH: &str = "the scratch directory";
 
 /// The digest and size of each, by path.
 pub type Files = BTreeMap<PathBuf, (Digest, u64)>;
@@ -48,21 +50,45 @@ fn packs(store: &dyn Store) -> impl Blobs {
     })
 }
 
-fn problem_of(error: WorkspaceError) -> io::Result<Problem> {
+fn problem_of(object: &str, error: WorkspaceError) -> io::Result<Problem> {
     match error {
         WorkspaceError::Blobs(cause) => cause.downcast(),
-        other => Ok(Altered.of(WORKSPACE, error_chain(&other))),
+        other => Ok(Altered.of(object, error_chain(&other))),
     }
 }
 
 impl Walk<'_> {
+    fn saved(&mut self, object: &str, saved: Option<&Value>) -> Saved {
+        saved.and_then(|json| self.parsed(object, json.to_string().as_bytes())).unwrap_or_default()
+    }
+
+    /// Its files are no result of the run, so an export has only their index.
+    pub fn scratch(&mut self, run: &Run) -> io::Result<()> {
+        let saved = self.saved(SCRATCH, run.progress.scratch.as_ref());
+        let pages = |digest: &Digest| self.fetch("scratch index", digest);
+        let blobs = blobs_of(&saved, &mut Reading(pages));
+        match blobs {
+            Err(error) => self.note(problem_of(SCRATCH, error)?),
+            Ok(_) if self.archive.is_some() => {}
+            Ok(blobs) => {
+                for digest in blobs {
+                    if !self.fetched.contains(&digest)
+                        && let Err(problem) = open_blob(self.store, "scratch pack", &digest)?
+                    {
+                        self.note(problem);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     pub fn workspace(&mut self, run: &Run) -> io::Result<Files> {
-        let saved = run.progress.workspace.as_ref().map(ToString::to_string);
-        let saved: Option<Saved> = saved.and_then(|json| self.parsed(WORKSPACE, json.as_bytes()));
-        match self.files(&saved.unwrap_or_default()) {
+        let saved = self.saved(WORKSPACE, run.progress.workspace.as_ref());
+        match self.files(&saved) {
             Ok(files) => Ok(files),
             Err(error) => {
-                self.note(problem_of(error)?);
+                self.note(problem_of(WORKSPACE, error)?);
                 Ok(Files::new())
             }
         }

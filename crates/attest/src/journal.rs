@@ -3,13 +3,13 @@
 use std::{collections::BTreeSet, io};
 
 use botferry_engine::lifecycle::{Event, EventKind, Journal, PlanDelta, Run, checked_digest};
-use botferry_engine::provenance::Audit;
+use botferry_engine::provenance::{Audit, Blobs, Damage};
 use botferry_types::{Digest, RunId};
 use serde_json::value::RawValue;
 
 use crate::{
     Fault::{Altered, Inconsistent, Missing, OutOfOrder},
-    Stretch,
+    Problem, Stretch,
     archive::stretch_name,
     walk::Walk,
 };
@@ -31,6 +31,33 @@ pub struct History {
 
 fn events(first: u64, last: u64) -> String {
     format!("events {first} to {last}")
+}
+
+/// Those of the index of file records.
+struct IndexBlobs<'a, 'b> {
+    walk: &'a mut Walk<'b>,
+    held: Vec<u8>,
+}
+
+enum Setback {
+    Found(Problem),
+    Store(io::Error),
+}
+
+impl From<Damage> for Setback {
+    fn from(damage: Damage) -> Self {
+        Self::Found(Inconsistent.of("the file records", damage))
+    }
+}
+
+impl Blobs for IndexBlobs<'_, '_> {
+    type Error = Setback;
+
+    fn get(&mut self, digest: &Digest) -> Result<&[u8], Setback> {
+        let fetched = self.walk.fetch("provenance index", digest).map_err(Setback::Store)?;
+        self.held = fetched.map_err(Setback::Found)?;
+        Ok(&self.held)
+    }
 }
 
 impl Walk<'_> {
@@ -70,10 +97,13 @@ impl Walk<'_> {
         if (is_whole && history.digest != *digest) || (!is_whole && self.verdict.intact) {
             self.note(Altered.of("the journal", "it does not match the digest in the record"));
         }
-        if let Some(audit) = history.files.take().filter(|_| is_whole)
-            && let Err(flaw) = audit.finish(run.progress.provenance.head())
-        {
-            self.note(Inconsistent.of("the file records", flaw.what));
+        if let Some(audit) = history.files.take().filter(|_| is_whole) {
+            let mut blobs = IndexBlobs { walk: self, held: Vec::new() };
+            match audit.finish(&run.progress.provenance, &mut blobs) {
+                Ok(()) => {}
+                Err(Setback::Found(problem)) => self.note(problem),
+                Err(Setback::Store(error)) => return Err(error),
+            }
         }
         Ok((is_whole && history.digest == *digest).then_some(history))
     }

@@ -93,6 +93,10 @@ impl<'a> Walk<'a> {
         self.all_code(run)?;
         let inputs = self.value("inputs", &run.launch.inputs)?;
         self.checkpoint(&run.progress.checkpoint)?;
+        if let Some(listing) = &run.progress.checkout {
+            self.blob("checkout listing", listing)?;
+        }
+        self.scratch(run)?;
         if let Some(work) = &run.progress.work {
             self.blob("bundle of commits", &work.bundle)?;
             work.patch.iter().try_for_each(|patch| self.blob("patch", patch).map(drop))?;

@@ -3,6 +3,7 @@
 use std::io;
 
 use botferry_engine::lifecycle::Run;
+use botferry_lang::Plan;
 use botferry_types::{Digest, Tenant};
 use botferry_workspace::{Blobs, Saved, WorkspaceError};
 use tokio::runtime::Handle;
@@ -45,6 +46,11 @@ impl From<WorkspaceError> for LedgerError {
             other => Self::Workspace(other),
         }
     }
+}
+
+/// The directories that the run's checkpoints leave out, under this plan.
+pub fn rebuildable(run: &Run, plan: &Plan) -> Vec<String> {
+    [&*run.launch.rebuildable, &plan.entry_workflow().rebuildable].concat()
 }
 
 /// The files of the run's last checkpoint.

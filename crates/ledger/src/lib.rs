@@ -39,7 +39,7 @@ pub use code::parse_code;
 pub use commit::Record;
 pub use detail::Found;
 pub use error::{LedgerError, patiently};
-pub use files::{BlockingBlobs, saved_scratch, saved_workspace};
+pub use files::{BlockingBlobs, rebuildable, saved_scratch, saved_workspace};
 pub use journal::EventPage;
 pub use lines::{DEBT_NOTICE, Line, PLACE_NOTICE};
 pub use marks::BLOB_GRACE;

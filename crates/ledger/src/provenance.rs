@@ -6,10 +6,12 @@ use botferry_engine::{
     lifecycle::{Event, Run},
     provenance::{Baseline, Blobs, Damage, Journals, Link, Query, Resolution, resolve},
 };
+use botferry_lang::Plan;
 use botferry_types::{Digest, RunId, RunKey, Tenant};
+use botferry_workspace::is_rebuildable;
 use tokio::runtime::Handle;
 
-use crate::{Found, Ledger, LedgerError, off_thread, parse_code};
+use crate::{Found, Ledger, LedgerError, off_thread, parse_code, rebuildable};
 
 /// Enough for the index's directory, a checkout's files and the leaves of a few steps.
 const KEPT_BLOBS_MAX: usize = 8;
@@ -68,6 +70,23 @@ impl ProvenanceBlobs {
         }
         Ok(())
     }
+
+    /// The snapshot's digest and the plan of an attempt, or else of the run as it is now.
+    fn code(
+        &mut self,
+        run_id: &RunId,
+        attempt: Option<Digest>,
+    ) -> Result<(Digest, Plan), LedgerError> {
+        self.load(run_id)?;
+        let run = &self.runs[run_id].root;
+        let (snapshot, plan) = match run.attempts.iter().find(|it| Some(it.id) == attempt) {
+            Some(attempt) => (attempt.snapshot, attempt.plan),
+            None => (run.code.snapshot, run.code.plan),
+        };
+        let snapshot_bytes = self.get(&snapshot)?.to_vec();
+        let (_, plan) = parse_code(&snapshot_bytes, self.get(&plan)?)?;
+        Ok((snapshot, plan))
+    }
 }
 
 impl Journals for ProvenanceBlobs {
@@ -95,14 +114,17 @@ impl Journals for ProvenanceBlobs {
         run_id: &RunId,
         attempt: Option<Digest>,
     ) -> Result<(BTreeMap<String, Baseline>, String), LedgerError> {
-        self.load(run_id)?;
-        let run = &self.runs[run_id].root;
-        let (snapshot, plan) = match run.attempts.iter().find(|it| Some(it.id) == attempt) {
-            Some(attempt) => (attempt.snapshot, attempt.plan),
-            None => (run.code.snapshot, run.code.plan),
-        };
-        let snapshot_bytes = self.get(&snapshot)?.to_vec();
-        let (_, plan) = parse_code(&snapshot_bytes, self.get(&plan)?)?;
+        let (snapshot, plan) = self.code(run_id, attempt)?;
         Ok((Baseline::attachments(&plan, snapshot), plan.entry_workflow().bundle_dir.clone()))
+    }
+
+    fn is_rebuildable(
+        &mut self,
+        run_id: &RunId,
+        attempt: Option<Digest>,
+        path: &str,
+    ) -> Result<bool, LedgerError> {
+        let (_, plan) = self.code(run_id, attempt)?;
+        Ok(is_rebuildable(&rebuildable(&self.runs[run_id].root, &plan), path.as_ref())?)
     }
 }

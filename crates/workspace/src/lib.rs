@@ -35,7 +35,7 @@ pub use each::read_each;
 pub use error::WorkspaceError;
 pub use index::Saved;
 pub use limits::{BLOB_BYTES_MAX, DEPTH_MAX, ENTRIES_MAX, NAME_BYTES_MAX, WORKSPACE_BYTES_MAX};
-pub use rebuildable::check_rebuildable;
+pub use rebuildable::{check_rebuildable, is_rebuildable};
 pub use remove::remove_tree;
 pub use tracker::Tracker;
 

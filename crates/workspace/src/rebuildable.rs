@@ -15,6 +15,13 @@ pub fn check_rebuildable(declared: &[String]) -> Result<(), WorkspaceError> {
     Rebuildable::parse(declared).map(drop)
 }
 
+/// Whether a file lies in a directory that these declarations leave out.
+pub fn is_rebuildable(declared: &[String], file: &Path) -> Result<bool, WorkspaceError> {
+    let rebuildable = Rebuildable::parse(declared)?;
+    let mut directories = file.ancestors().skip(1).filter_map(RelativePath::parse);
+    Ok(directories.any(|directory| rebuildable.covers(&directory)))
+}
+
 impl Rebuildable {
     pub fn parse(declared: &[String]) -> Result<Self, WorkspaceError> {
         let mut rebuildable = Self::default();

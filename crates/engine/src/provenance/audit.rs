@@ -1,10 +1,13 @@
 //! Rechecks the records of a journal: their digests, their chains and their causes.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use botferry_types::{Digest, RunId};
 
-use super::{AnswerEvidence, Batch, FileRecord, Sha256, index::key};
+use super::{
+    AnswerEvidence, Batch, Blobs, Damage, Index, Sha256,
+    index::{State, key},
+};
 use crate::lifecycle::{Event, EventKind};
 
 #[derive(Debug, thiserror::Error)]
@@ -14,8 +17,7 @@ pub struct Flaw {
     pub what: String,
 }
 
-/// Takes every event of a root run in order, after those of any runs that it continues. What it
-/// inherited from a run that is left out is taken on trust.
+/// Takes every event of a root run in order. What the run inherited is taken on trust.
 #[derive(Default)]
 pub struct Audit {
     seq: u64,
@@ -24,7 +26,8 @@ pub struct Audit {
     /// By key, with the event at which each last ended.
     operations: HashMap<String, Option<u64>>,
     digests: HashSet<Sha256>,
-    newest: BTreeMap<String, FileRecord>,
+    /// What the index must say, by its keys.
+    newest: HashMap<String, (Sha256, State)>,
 }
 
 fn require(holds: bool, otherwise: &str) -> Result<(), String> {
@@ -89,30 +92,26 @@ impl Audit {
             let is_linked = link.is_none_or(|link| self.digests.contains(&link.digest));
             require(is_linked, "a record's predecessor is missing")?;
             self.digests.insert(found.digest);
-            self.newest.insert(key(found.record.root, &found.record.path), found);
+            let entry = (found.digest, State::from(&found.record));
+            self.newest.insert(key(found.record.root, &found.record.path), entry);
         }
         Ok(())
     }
 
-    /// The digest of the last batch that it has seen.
-    pub fn head(&self) -> Option<Sha256> {
-        self.head
-    }
-
-    /// `head` is what the run's record says.
-    pub fn finish(&self, head: Option<Sha256>) -> Result<(), Flaw> {
-        require(self.leads_to(head), "the last batch is not the one that the run names")
-            .map_err(|what| Flaw { seq: self.seq, what })
-    }
-
-    /// The newest record of each path, by root and path.
-    pub fn newest(&self) -> impl Iterator<Item = &FileRecord> {
-        self.newest.values()
-    }
-
-    /// Those that are neither deleted nor gaps, each with the digest of its content.
-    pub fn files(&self) -> impl Iterator<Item = (&FileRecord, Sha256)> {
-        let known = self.newest().filter(|found| found.record.gap.is_none());
-        known.filter_map(|found| Some((found, found.record.sha256?)))
+    /// Questions believe the index, so it must name the newest record of each path. This reads
+    /// all its blobs.
+    pub fn finish<B: Blobs>(mut self, index: &Index, blobs: &mut B) -> Result<(), B::Error> {
+        if !self.leads_to(index.head()) {
+            return Err(Damage("the last batch is not the one that the run names".into()).into());
+        }
+        let differs = |key: &str| Damage(format!("the index and the journal differ on `{key}`"));
+        index.read_whole(blobs, |key, (link, state)| {
+            let agrees = match self.newest.remove(key) {
+                Some(newest) => newest == (link.digest, *state),
+                None => !self.runs.contains(&link.run_id),
+            };
+            if agrees { Ok(()) } else { Err(differs(key)) }
+        })?;
+        self.newest.keys().min().map_or(Ok(()), |key| Err(differs(key).into()))
     }
 }

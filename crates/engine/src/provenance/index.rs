@@ -4,13 +4,14 @@
 //! directory, all blobs. So a look-up reads at most two blobs, and a write rewrites only the leaves
 //! that it touches.
 
-use std::collections::{BTreeMap, HashMap, hash_map::Entry as Slot};
+use std::collections::{BTreeMap, HashMap, HashSet, hash_map::Entry as Slot};
 
 use botferry_types::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Baseline, Blobs, GapCode, Link, Record, Root, Sha256, Source, baseline::Checkout, encode, load,
+    Baseline, Blobs, Damage, GapCode, Link, Record, Root, Sha256, Source, baseline::Checkout,
+    encode, load,
 };
 use crate::lifecycle::Spill;
 
@@ -98,6 +99,29 @@ impl Index {
             };
         }
         Ok(self)
+    }
+
+    /// Reads each of its blobs once, with those of its earlier states, and visits today's entries.
+    pub(super) fn read_whole<B: Blobs>(
+        &self,
+        blobs: &mut B,
+        mut visit: impl FnMut(&str, &Entry) -> Result<(), Damage>,
+    ) -> Result<(), B::Error> {
+        self.recent.iter().try_for_each(|(key, entry)| visit(key, entry))?;
+        let (mut next, mut is_earlier, mut read) = (Some(self.clone()), false, HashSet::new());
+        while let Some(Self { directory, earlier, .. }) = next {
+            let unread = directory.filter(|digest| read.insert(*digest));
+            let leaves: Option<Directory> = unread.map(|it| load(blobs, &it)).transpose()?;
+            for (_, leaf) in leaves.into_iter().flatten().filter(|(_, leaf)| read.insert(*leaf)) {
+                let entries: Entries = load(blobs, &leaf)?;
+                (entries.iter())
+                    .filter(|(key, _)| !is_earlier && !self.recent.contains_key(*key))
+                    .try_for_each(|(key, entry)| visit(key, entry))?;
+            }
+            next = earlier.map(|digest| load(blobs, &digest)).transpose()?;
+            is_earlier = true;
+        }
+        Ok(())
     }
 
     pub(super) fn begin(&mut self, attempt: Digest, spill: &mut Spill) {

@@ -30,6 +30,14 @@ pub trait Journals: Blobs {
         run_id: &RunId,
         attempt: Option<Digest>,
     ) -> Result<(BTreeMap<String, Baseline>, String), Self::Error>;
+
+    /// Whether the attempt's scans leave this file of the workspace out.
+    fn is_rebuildable(
+        &mut self,
+        run_id: &RunId,
+        attempt: Option<Digest>,
+        path: &str,
+    ) -> Result<bool, Self::Error>;
 }
 
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -114,6 +122,13 @@ pub fn resolve<J: Journals>(
         _ if next.is_some() => None,
         Some((Some(Origin::Bundle(from)), cause)) => {
             open.blobs.attachments(&cause.root_run_id, Some(cause.attempt))?.0.remove(from)
+        }
+        // No scan has looked, so nothing says that the file is still the repository's.
+        None if query.root == Root::Worktree
+            && run.launch.repository.is_some()
+            && open.blobs.is_rebuildable(&run.run_id, query.attempt, &path)? =>
+        {
+            None
         }
         _ if query.root == Root::Worktree && !path.is_empty() => open.baseline(&path)?,
         None if path.starts_with(ATTACHMENTS) => {

@@ -31,7 +31,7 @@ enum Phase {
 pub struct Authorship {
     pub(super) operations: Vec<Producer>,
     pub(super) source: Result<Source, Gap>,
-    /// The keys of the nodes' operations, under which their tools report.
+    /// The key under which each of them reports.
     pub report_keys: Vec<String>,
 }
 
@@ -90,27 +90,42 @@ impl Writers {
         };
         let named = writers.iter().take(SUSPECTS_MAX);
         let operations = named.map(|it| it.step.as_ref().unwrap_or(&it.operation).into()).collect();
-        let report_keys = writers.iter().map(|writer| writer.operation.key.clone()).collect();
+        let report_keys = writers.iter().map(|writer| writer.report_key().into()).collect();
         Authorship { operations, source, report_keys }
     }
 
-    /// A scan has been made.
-    pub fn start_over(&mut self) {
+    /// A scan has been made. Gives the keys of the reports that it has used up.
+    pub fn start_over(&mut self) -> Vec<String> {
+        let resting = self.0.values().filter(|writer| writer.phase != Phase::Working);
+        let spent =
+            resting.flat_map(|writer| writer.command().into_iter().chain([&writer.operation]));
+        let spent = spent.map(|operation| operation.key.clone()).collect();
         self.0.retain(|_, writer| {
             if writer.phase == Phase::BetweenSteps {
                 (writer.phase, writer.step) = (Phase::Working, None);
             }
             writer.phase != Phase::Ended
         });
+        spent
     }
 }
 
 impl Writer {
+    /// The agent's step, if that is a call of `bash`.
+    fn command(&self) -> Option<&Operation> {
+        self.step.as_ref().filter(|step| step.node.ends_with("/bash"))
+    }
+
+    /// A call of `bash` sees a key of its own. Any other process sees its node's.
+    fn report_key(&self) -> &str {
+        &self.command().unwrap_or(&self.operation).key
+    }
+
     fn source(&self) -> Source {
-        match &self.step {
-            Some(step) if step.node.ends_with("/bash") => Source::CommandCreated,
-            _ if self.is_agent => Source::AgentCreated,
-            _ => Source::ToolCreated,
+        match self.command() {
+            Some(_) => Source::CommandCreated,
+            None if self.is_agent => Source::AgentCreated,
+            None => Source::ToolCreated,
         }
     }
 }
