@@ -75,7 +75,10 @@ async fn an_agents_report_speaks_for_its_own_step_and_no_later_one() {
     // An MCP server would report under the second.
     let (of_step, of_node) = ("$BOTFERRY_OPERATION_KEY", "${BOTFERRY_OPERATION_KEY%-*}");
     provider.script([
-        Answer::call("bash", json!({"command": report("fetched", of_step) + "; printf a > fetched"})),
+        Answer::call(
+            "bash",
+            json!({"command": report("fetched", of_step) + "; printf a > fetched"}),
+        ),
         Answer::call("bash", json!({"command": report("f", of_node)})),
         Answer::call("write_file", json!({"path": "f", "content": "a"})),
         Answer::text("ok"),

@@ -44,15 +44,14 @@ fn published() -> (Run, Command) {
     (decide(&run, &report, at(3)).unwrap().unwrap(), report)
 }
 
-fn audit(run: &Run, change: impl FnOnce(&mut Vec<Event>)) -> Result<Audit, String> {
+fn audit(run: &Run, change: impl FnOnce(&mut Vec<Event>)) -> Result<(), String> {
     let (mut events, mut audit) = (events(run), Audit::default());
     change(&mut events);
     for (mut event, seq) in events.into_iter().zip(1..) {
         event.seq = seq;
         audit.see(&event, None).map_err(|flaw| flaw.what)?;
     }
-    audit.finish(run.progress.provenance.head()).map_err(|flaw| flaw.what)?;
-    Ok(audit)
+    audit.finish(&run.progress.provenance, &mut NoBlobs).map_err(|damage| damage.0)
 }
 
 fn last_batch(events: &mut [Event]) -> &mut Batch {
@@ -66,8 +65,8 @@ fn last_batch(events: &mut [Event]) -> &mut Batch {
 fn a_report_that_arrives_twice_records_once() {
     let (run, report) = published();
     assert!(decide(&run, &report, at(4)).unwrap().is_none());
-    let audit = audit(&run, |_| {}).unwrap();
-    assert_eq!(Vec::from_iter(audit.files().map(|(_, sha256)| sha256.0)), [Digest::of("2")]);
+    assert_eq!(events(&run).iter().filter_map(|event| event.kind.batch()).count(), 3);
+    audit(&run, |_| {}).unwrap();
 }
 
 #[test]
