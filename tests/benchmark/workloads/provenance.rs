@@ -1,7 +1,8 @@
 //! What it costs to ask where a file came from, and to keep the records.
 //!
 //! Asking: a run writes one file, then loops on a node that publishes, then writes another. Two
-//! such runs, one ten times as long, are asked the same questions in turn.
+//! such runs, one ten times as long, are asked the same questions in turn. An event is read
+//! with the rest of its commit, so a tool ends the long loop, and both runs end in the same commits.
 //!
 //! Recording has no switch. But files in a `.git` directory are scanned and saved like any others,
 //! and get no record. So the same chain of tools is timed writing there, and writing beside it.
@@ -27,9 +28,11 @@ fn long_run(events: usize) -> Value {
         "schema counter:\n  count: int\n\
          tool early:\n  command: `printf x > early; mkdir many; cd many; seq 200 | xargs touch`\n\
          compute pass:\n  output: counter\n  publish: count\n  expr:\n    count: \"1\"\n\
+         tool rest:\n  command: `/bin/true`\n\
+         compute last:\n  output: counter\n  publish: count\n  expr:\n    count: \"1\"\n\
          tool late:\n  command: `printf x > late`\n\
          workflow main:\n  entry: early\n  early -> pass\n  pass -> pass as again({})\n  \
-         pass -> late\n  late -> done\n",
+         pass -> rest\n  rest -> last\n  last -> last as more(30)\n  last -> late\n  late -> done\n",
         events / EVENTS_PER_PASS
     );
     json!({"source": source})
