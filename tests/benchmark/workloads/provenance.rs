@@ -2,7 +2,7 @@
 //!
 //! Asking: a run writes one file, then loops on a node that publishes, then writes another. Two
 //! such runs, one ten times as long, are asked the same questions in turn. An event is read
-//! with the rest of its commit, so a tool ends the long loop, and both runs end in the same commits.
+//! with the rest of its commit, so idle tools keep the long loop out of the commits that are read.
 //!
 //! Recording has no switch. But files in a `.git` directory are scanned and saved like any others,
 //! and get no record. So the same chain of tools is timed writing there, and writing beside it.
@@ -28,11 +28,13 @@ fn long_run(events: usize) -> Value {
         "schema counter:\n  count: int\n\
          tool early:\n  command: `printf x > early; mkdir many; cd many; seq 200 | xargs touch`\n\
          compute pass:\n  output: counter\n  publish: count\n  expr:\n    count: \"1\"\n\
+         tool before:\n  command: `/bin/true`\n\
+         tool after:\n  command: `/bin/true`\n\
          tool rest:\n  command: `/bin/true`\n\
          compute last:\n  output: counter\n  publish: count\n  expr:\n    count: \"1\"\n\
          tool late:\n  command: `printf x > late`\n\
-         workflow main:\n  entry: early\n  early -> pass\n  pass -> pass as again({})\n  \
-         pass -> rest\n  rest -> last\n  last -> last as more(30)\n  last -> late\n  late -> done\n",
+         workflow main:\n  entry: early\n  early -> before\n  before -> pass\n  pass -> pass as again({})\n  \
+         pass -> after\n  after -> rest\n  rest -> last\n  last -> last as more(30)\n  last -> late\n  late -> done\n",
         events / EVENTS_PER_PASS
     );
     json!({"source": source})
