@@ -241,16 +241,17 @@ async fn restore(
     }
     let (files, checked_out) = patiently(|| restore_files(runner, run, &code.plan, site)).await??;
     let scratch = patiently(|| Files::restore_scratch(ledger, run, site)).await?;
-    let skills = Skills::lend(&code.plan, site, &files).await;
+    let is_first = run.progress.workspace.is_none();
+    let skills = Skills::lend(&code.plan, site, &files, is_first).await;
     let skills = skills.map_err(|error| Abort::not_materialized(&error))?;
     let listing = checked_out.as_ref().map(|checked_out| checked_out.listing);
     if let Some(CheckedOut { checkout, .. }) = checked_out {
-        let (is_first, lent) = (run.progress.workspace.is_none(), skills.paths_over(&files));
+        let lent = skills.paths_over(&files);
         if is_first {
             checkout.add_tags().map_err(|error| Abort::not_materialized(&error))?;
         }
         if !is_first || !lent.is_empty() {
-            Box::pin(settle(runner, site, &lent)).await;
+            Box::pin(settle(runner, site, &checkout.commit, &lent, &files.left_out())).await;
         }
         let (rebuildable, masker) = (rebuildable(run, &code.plan), trust.masker.clone());
         *parcel = Some(Parcel { checkout, rebuildable, masker });

@@ -31,11 +31,14 @@ pub struct Skills {
     bundles: BTreeMap<String, BTreeSet<String>>,
     /// The `$BUNDLE_SKILLS_DIR` to which each link in `current` leads.
     shown: BTreeMap<String, String>,
+    /// The checkout had a link in the directory's place.
+    hides_link: bool,
 }
 
 impl Skills {
-    /// The site's collection and workspace are restored, and no tool has started.
-    pub async fn lend(plan: &Plan, site: &Site, files: &Files) -> io::Result<Self> {
+    /// The site's collection and workspace are restored, and no tool has started. With
+    /// `is_first`, the workspace holds nothing but the checkout.
+    pub async fn lend(plan: &Plan, site: &Site, files: &Files, is_first: bool) -> io::Result<Self> {
         let with_skills = plan.workflows.iter().filter(|workflow| !workflow.skills.is_empty());
         let bundles: BTreeMap<_, _> = with_skills
             .map(|workflow| (workflow.bundle_dir.clone(), workflow.skills.clone()))
@@ -55,7 +58,7 @@ impl Skills {
                 skills.bundles.insert(directory.clone(), names);
                 skills.show(&directory)?;
             }
-            skills.link_from(workspace.as_ref()).map(|()| skills)
+            skills.link_from(workspace.as_ref(), is_first).map(|()| skills)
         };
         let skills = site.lock.off_thread(lay_out).await?;
         files.leave_out(IN_WORKSPACE.as_ref(), skills.names_in_workspace());
@@ -84,6 +87,9 @@ impl Skills {
 
     /// What it has put where a checkout may have had files of its own.
     pub fn paths_over(&self, files: &Files) -> Vec<String> {
+        if self.hides_link {
+            return vec![IN_WORKSPACE.into()];
+        }
         let paths = self.names_in_workspace().map(|name| format!("{IN_WORKSPACE}/{name}"));
         paths.filter(|path| !self.shown.is_empty() && files.is_baseline(path.as_ref())).collect()
     }
@@ -92,10 +98,15 @@ impl Skills {
         self.shown.keys().map(String::as_str).chain([GIT_IGNORE])
     }
 
-    fn link_from(&self, workspace: &Path) -> io::Result<()> {
+    fn link_from(&mut self, workspace: &Path, is_first: bool) -> io::Result<()> {
         let mut directory = workspace.to_owned();
         for name in Path::new(IN_WORKSPACE) {
             directory.push(name);
+            // Repositories often link it to the skills that they keep for several agents.
+            if is_first && directory.ends_with(IN_WORKSPACE) && directory.is_symlink() {
+                fs::remove_file(&directory)?;
+                self.hides_link = true;
+            }
             // A link that a tool left here could lead the runner anywhere.
             if fs::symlink_metadata(&directory).is_ok_and(|found| !found.is_dir()) {
                 return Err(io::Error::other(format!(

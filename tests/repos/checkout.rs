@@ -3,7 +3,7 @@
 use std::fs;
 
 use botferry_harness::{GitServer, git};
-use botferry_tests::{Site, assert_mentions, column, id, on_both, one_tool, result};
+use botferry_tests::{Site, assert_mentions, column, id, on_both, one_tool, result, write_file};
 
 use crate::support::{around_a_pause, hosted, run_in};
 
@@ -188,6 +188,49 @@ async fn skills_stay_out_of_commits_even_where_the_repository_has_their_names() 
     let run = run_in(&site, 0, repo.url(), "", command).await;
     assert_eq!(result(&run, "step"), "own fresh");
     assert!(run["repository"]["work"].is_null(), "{run:#}");
+}
+
+#[tokio::test]
+async fn skills_hide_a_tracked_file_or_link_from_commits_across_a_pause() {
+    let site = Site::embedded();
+    let commit = "cat .claude/skills/guard.md; echo x >>a.txt; git add -A; git commit -qam Work
+git diff --name-only origin/main";
+    site.write("bot/main.bot", around_a_pause(commit, commit));
+    site.write("bot/skills/guard.md", "fresh ");
+    for (name, link) in [("file", ".claude/skills/guard.md"), ("link", ".claude/skills")] {
+        let root = site.directory.join(name);
+        write_file(&root.join("shared/guard.md"), "stale");
+        fs::create_dir_all(root.join(link).parent().unwrap()).unwrap();
+        match name {
+            "file" => fs::write(root.join(link), "stale").unwrap(),
+            _ => std::os::unix::fs::symlink("../shared", root.join(link)).unwrap(),
+        }
+        for words in ["init -q -b main", "add .", "commit -qm First"] {
+            git(&root, &Vec::from_iter(words.split(' '))).unwrap();
+        }
+        let paused = site.json(3, &format!("run bot --repo {name}")).await;
+        let run = site.json(0, &format!("runs resume {} --answer go=true", id(&paused))).await;
+        assert_eq!(result(&run, "after"), "fresh a.txt", "{name}");
+        assert_eq!(run["repository"]["work"]["uncommitted_files"], 0, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn commits_in_rebuildable_directories_are_not_undone_after_a_pause() {
+    let site = Site::embedded();
+    let (_server, repo) = hosted(&site).await;
+    repo.commit("main", &[("dist/app.js", "old\n"), ("dist/gone.js", "")]).unwrap();
+    let build = "echo new >dist/app.js; rm dist/gone.js; mkdir docs/dist; touch docs/dist/made.js
+git add -A; git commit -qm Build; touch dist/cache";
+    let finish = "echo x >>a.txt; git add -A; git commit -qm Finish";
+    site.write("bot/main.bot", around_a_pause(build, finish));
+    let launch = format!("run bot --repo {} --rebuildable dist --push out", repo.url());
+    let paused = site.json(3, &launch).await;
+    site.json(0, &format!("runs resume {} --answer go=true", id(&paused))).await;
+    assert_eq!(
+        repo.git(&["diff", "--name-status", "--no-renames", "main", "out"]).unwrap(),
+        "M\ta.txt\nM\tdist/app.js\nD\tdist/gone.js\nA\tdocs/dist/made.js"
+    );
 }
 
 #[tokio::test]

@@ -20,7 +20,7 @@ pub struct Checkout {
     pub directory: PathBuf,
     /// Where its history is lent from.
     pub(crate) history: PathBuf,
-    pub(crate) commit: String,
+    pub commit: String,
 }
 
 pub struct Submodule {

@@ -49,6 +49,11 @@ impl Server {
     pub fn name(&self) -> String {
         self.port.map_or_else(|| self.host.to_string(), |port| format!("{}:{port}", self.host))
     }
+
+    /// A credential is stored without a transport, so the web's ports count as none, even for SSH.
+    fn credential_name(&self) -> String {
+        Self { port: self.port.filter(|port| ![80, 443].contains(port)), ..self.clone() }.name()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -71,7 +76,7 @@ pub fn parse_host(text: &str) -> Result<String, GitError> {
     let server = server.filter(|server| server.user.is_empty());
     let server =
         server.ok_or_else(|| GitError::Invalid("write the host as HOST or HOST:PORT".into()))?;
-    Ok(Server { port: server.port.filter(|port| ![80, 443].contains(port)), ..server }.name())
+    Ok(server.credential_name())
 }
 
 fn is_word(text: &str) -> bool {
@@ -124,6 +129,11 @@ impl Remote {
         if url.query().is_some() || url.fragment().is_some() || url.path().len() < 2 {
             return Err(invalid("needs a path, and takes no query or fragment"));
         }
+        // git decodes an SSH URL whole, and takes `@[host]:port` for the server wherever it stands.
+        let has_bracket = url.path().contains('[') || url.path().to_lowercase().contains("%5b");
+        if transport == Transport::Ssh && has_bracket {
+            return Err(invalid("has a `[` in its path"));
+        }
         let port = url.port().filter(|port| *port != transport.usual_port());
         let server = Server { transport, host, port, user: url.username().into() };
         Ok(Self { server: Some(server), path: url.path().trim_end_matches('/').into() })
@@ -148,7 +158,7 @@ impl Remote {
 
     /// The name of the credential that serves it.
     pub fn host(&self) -> Option<String> {
-        self.server.as_ref().map(Server::name)
+        self.server.as_ref().map(Server::credential_name)
     }
 
     pub fn local_path(&self) -> Option<&Path> {
@@ -207,6 +217,9 @@ mod tests {
             assert!(remote.over_https().url().starts_with("https://git.example.com/team/app"));
         }
         assert_eq!(parse_host("Git.Example.com:443").unwrap(), "git.example.com");
+        let ssh = Remote::parse("ssh://git@git.example.com:443/team/app").unwrap();
+        assert_eq!(ssh.host(), parse_host("git.example.com:443").ok());
+        assert_eq!(ssh.url(), "ssh://git@git.example.com:443/team/app");
         assert_eq!(parse_host("[::1]:8443").unwrap(), "[::1]:8443");
         assert!(["", "https://a", "a/b", "u@a"].iter().all(|text| parse_host(text).is_err()));
     }
@@ -220,6 +233,8 @@ mod tests {
             "-oHush=x:path",
             "ssh://-ohush/path",
             "ssh://-hush@host/path",
+            "ssh://host/a@[hush]:2222/path",
+            "ssh://host/a%40%5Bhush%5D:2222/path",
             "host:-hush",
             "ext::hush",
             "git://host/hush",

@@ -12,12 +12,19 @@ const OUTPUT_BYTES_MAX: usize = 60 << 20;
 const COMPLAINT_BYTES_MAX: usize = 2048;
 /// Enough to hash the largest workspace.
 const TIME_MAX: Duration = Duration::from_secs(600);
+/// Keeps a command line far below the system's limit.
+const PATHS_PER_CALL: usize = 256;
 
 /// A repository may track files where the bot's skills are now lent. After a restore, the index
 /// describes files that have been made anew since, which some commands would take for changes.
 const SETTLE: &str = r#"[ $# = 0 ] || git --literal-pathspecs ls-files -z -- "$@" |
     git update-index -z --skip-worktree --stdin
 git status --porcelain --untracked-files=no >/dev/null"#;
+/// Rebuildable directories come back as the commit `$1` has them. Their tracked files must be the
+/// index's, or the bot's next commit would undo its earlier ones.
+const REFILL: &str = r#"export GIT_LITERAL_PATHSPECS=1; base=$1; shift
+git diff-index --cached --name-only --diff-filter=D -z "$base" -- "$@" | xargs -0 rm -f --
+git ls-files -z -- "$@" | git checkout-index --force --index -z --stdin"#;
 
 pub struct Isolated {
     cell: Cell,
@@ -82,8 +89,18 @@ impl Isolated {
 
 /// Brings git's index into line with a workspace that was restored, or whose `lent` paths hide the
 /// repository's own. A bot may have left no repository to do it in.
-pub async fn settle(runner: &Runner, site: &Site, lent: &[String]) {
+pub async fn settle(
+    runner: &Runner,
+    site: &Site,
+    base: &str,
+    lent: &[String],
+    left_out: &[String],
+) {
     let isolated = Isolated::open(runner, site, site.workspace());
+    for directories in left_out.chunks(PATHS_PER_CALL) {
+        let arguments = [base].into_iter().chain(directories.iter().map(String::as_str));
+        let _ = isolated.run(REFILL, &Vec::from_iter(arguments)).await;
+    }
     let _ = isolated.run(SETTLE, &Vec::from_iter(lent.iter().map(String::as_str))).await;
     isolated.close().await;
 }

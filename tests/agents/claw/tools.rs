@@ -244,3 +244,19 @@ async fn the_git_tools_heed_no_settings_that_an_agent_has_written() {
     assert_eq!(results[1], "Error: only git may write in `.git`");
     assert_mentions(&results[3], &["+new"]);
 }
+
+#[tokio::test]
+async fn no_link_leads_a_write_into_git() {
+    let stage = Stage::embedded().await;
+    stage.write("bot/main.bot", one_agent(MODEL, "tools: [bash, write_file]"));
+    let prepare = "mkdir .git docs; echo kept >.git/config; ln -s .git inner; \
+        ln -s .git/config settings; ln -s .git/absent dangling; ln -s docs manual";
+    let refused = ["inner/config", "inner/new/file", "settings", "dangling", "new/../settings"];
+    let mut calls = vec![bash(prepare)];
+    calls.extend(refused.map(|path| write(path, "changed")));
+    calls
+        .extend([write("manual/new/page", "text"), bash("ls .git; cat .git/config docs/new/page")]);
+    let results = stage.results_of(&calls).await;
+    assert_eq!(results[1..=refused.len()], ["Error: only git may write in `.git`"; 5]);
+    assert_eq!(results[refused.len() + 2], "config\nkept\ntext");
+}

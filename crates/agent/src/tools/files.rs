@@ -18,6 +18,7 @@ const TIME_MAX: Duration = Duration::from_secs(120);
 pub const PAGE_BYTES_MAX: usize = 100 << 10;
 /// Providers take no larger one.
 const IMAGE_BYTES_MAX: usize = 5 << 20;
+const GIT_REFUSAL: &str = "only git may write in `.git`";
 
 pub async fn run(host: &dyn Host, argv: &[&str], input: &[u8]) -> Result<Captured, Halt> {
     capture(host, argv, Vec::new(), input, TIME_MAX).await
@@ -60,10 +61,9 @@ pub async fn read(
 pub async fn write(host: &dyn Host, path: &str, content: &str) -> Result<String, Trouble> {
     // Git runs the commands that its settings name, which would be a shell for an agent without one.
     if Path::new(path).iter().any(|part| part.eq_ignore_ascii_case(".git")) {
-        return Err("only git may write in `.git`".to_owned().into());
+        return Err(GIT_REFUSAL.to_owned().into());
     }
-    let script = r#"mkdir -p "$(dirname "$1")" && cat > "$1""#;
-    let argv = ["sh", "-c", script, "write", &operand(path)];
+    let argv = ["sh", "-c", include_str!("write.sh"), "write", &operand(path), GIT_REFUSAL];
     run(host, &argv, content.as_bytes()).await?.into_stdout()?;
     Ok(format!("Wrote {} bytes to {path}", content.len()))
 }
