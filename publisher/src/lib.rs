@@ -21,6 +21,7 @@ mod http;
 mod invocations;
 mod launch;
 mod outbox;
+mod places;
 mod relay;
 mod repo_list;
 mod repositories;
@@ -98,6 +99,7 @@ pub struct Publisher {
     waiters: Arc<waiters::Waiters>,
     listings: http::Listings,
     downloads: http::Downloads,
+    pins: repositories::Pins,
     queue_seats: sharing::QueueSeats,
     daily_costs: DailyCosts,
     launches: Counter,
@@ -125,6 +127,7 @@ impl Publisher {
             waiters: waiters::Waiters::start(ledger.broker.listen()),
             listings: http::Listings::default(),
             downloads: http::Downloads::default(),
+            pins: repositories::Pins::default(),
             queue_seats: Default::default(),
             daily_costs: DailyCosts::default(),
             launches: Counter::default(),

@@ -98,5 +98,7 @@ impl RunMessage {
 
 /// The JSON Schema of a message, as checked in at `run-message.schema.json`.
 pub fn json_schema() -> String {
-    format!("{:#}\n", schemars::schema_for!(Envelope).as_value())
+    let mut schema = schemars::schema_for!(Envelope).to_value();
+    schema.sort_all_objects();
+    format!("{schema:#}\n")
 }

@@ -55,6 +55,7 @@ fn dollars(text: &str) -> Result<Value, &'static str> {
 }
 
 #[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "a process has one")]
 pub enum Limits {
     /// Show the tenant's limits and pools
     Show,

@@ -15,7 +15,7 @@ use crate::GitError;
 
 /// Enough for the first fetch of several gigabytes.
 const TIME_MAX: Duration = Duration::from_secs(30 * 60);
-/// Holds the list of the largest workspace's files, or of half a million tags.
+/// Holds the list of the largest workspace's files.
 const STDOUT_BYTES_MAX: u64 = 128 << 20;
 const STDERR_BYTES_MAX: u64 = 64 << 10;
 
@@ -25,6 +25,7 @@ pub struct Command {
     config: Vec<(String, OsString)>,
     input: Vec<u8>,
     time_max: Duration,
+    stdout_bytes_max: u64,
 }
 
 /// Kills a process group, unless its leader has been waited for.
@@ -45,7 +46,8 @@ impl Command {
         inner.current_dir(directory).args(arguments);
         inner.envs([("LC_ALL", "C"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")]);
         let verb = arguments[0].into();
-        Self { verb, inner, config: Vec::new(), input: Vec::new(), time_max: TIME_MAX }
+        let (time_max, stdout_bytes_max) = (TIME_MAX, STDOUT_BYTES_MAX);
+        Self { verb, inner, config: Vec::new(), input: Vec::new(), time_max, stdout_bytes_max }
     }
 
     /// With nothing of this machine's settings, and no way to another repository.
@@ -102,13 +104,17 @@ impl Command {
         Self { time_max, ..self }
     }
 
+    pub(crate) fn printing_at_most(self, stdout_bytes_max: u64) -> Self {
+        Self { stdout_bytes_max, ..self }
+    }
+
     /// What it printed, without the last line's end.
     pub async fn text(self) -> Result<String, GitError> {
         Ok(String::from_utf8_lossy(&self.bytes().await?).trim_end_matches('\n').into())
     }
 
     pub(crate) async fn bytes(self) -> Result<Vec<u8>, GitError> {
-        let Self { verb, mut inner, config, input, time_max } = self;
+        let Self { verb, mut inner, config, input, time_max, stdout_bytes_max } = self;
         for (index, (name, value)) in config.iter().enumerate() {
             inner.env(format!("GIT_CONFIG_KEY_{index}"), name);
             inner.env(format!("GIT_CONFIG_VALUE_{index}"), value);
@@ -124,7 +130,7 @@ impl Command {
             let feed = async move { Ok(stdin.write_all(&input).await.is_ok()) };
             let (_, stdout, stderr) = tokio::try_join!(
                 feed,
-                head(stdout, STDOUT_BYTES_MAX),
+                head(stdout, stdout_bytes_max),
                 head(stderr, STDERR_BYTES_MAX)
             )?;
             Ok::<_, GitError>((child.wait().await?, stdout, stderr))
@@ -137,8 +143,8 @@ impl Command {
         let detail = if !status.success() {
             let complaint = String::from_utf8_lossy(&stderr).trim().to_owned();
             if complaint.is_empty() { status.to_string() } else { complaint }
-        } else if stdout.len() as u64 == STDOUT_BYTES_MAX {
-            format!("it printed over {} MiB", STDOUT_BYTES_MAX >> 20)
+        } else if stdout.len() as u64 == stdout_bytes_max {
+            format!("it printed over {} MiB", stdout_bytes_max >> 20)
         } else {
             return Ok(stdout);
         };

@@ -9,6 +9,8 @@ use crate::{Access, Command, GitError, Remote, check_ref, command::init, is_comm
 
 /// A launch waits for it.
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(20);
+/// About 200,000 branches and tags. A publisher holds many such lists at once.
+const LISTING_BYTES_MAX: u64 = 16 << 20;
 const HEADS: &str = "refs/heads/";
 const ORIGIN: &str = "refs/remotes/origin/";
 
@@ -80,6 +82,7 @@ impl Access {
         }
         let names = ["HEAD", name, "refs/heads/*", "refs/tags/*", "refs/remotes/origin/*"];
         let command = self.command(Path::new("/"), &["ls-remote", "--symref"], &names);
+        let command = command.printing_at_most(LISTING_BYTES_MAX);
         let listing = self.run(command.within(ANSWER_TIME_MAX)).await?;
         let refs = Refs::parse(&listing);
         let found = refs.find(name).or_else(|| is_commit(name).then(|| (name.into(), None)));

@@ -1,12 +1,7 @@
 //! Routes that move files: a run's workspace out, and a collection's layers in.
 
 use schemars::JsonSchema;
-use std::{
-    collections::HashMap,
-    io,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-};
+use std::{io, path::PathBuf, sync::Arc};
 
 use axum::{Json, body::Body, extract::State, response::NoContent};
 use botferry_bundle::{LAYER_STORED_BYTES_MAX, verify_stored};
@@ -17,7 +12,7 @@ use bytes::Bytes;
 use quick_cache::{Weighter, sync::Cache};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::{
     Routes, Shared,
@@ -27,6 +22,7 @@ use super::{
 use crate::{
     ApiError, Caller, Publisher,
     access::Role::{Launch, View},
+    places::Places,
 };
 
 /// Holds two workspaces of the largest size.
@@ -153,16 +149,11 @@ impl io::Write for Pipe {
     }
 }
 
-/// The places for each tenant's downloads.
-#[derive(Default)]
-pub struct Downloads(Mutex<HashMap<Tenant, Arc<Semaphore>>>);
+pub type Downloads = Places<TENANT_DOWNLOADS_MAX>;
 
 impl Downloads {
     pub fn begin(&self, tenant: &Tenant) -> Result<OwnedSemaphorePermit, ApiError> {
-        let mut tenants = self.0.lock().expect("no holder panics");
-        let places = tenants.entry(tenant.clone());
-        let places = places.or_insert_with(|| Semaphore::new(TENANT_DOWNLOADS_MAX).into());
-        places.clone().try_acquire_owned().map_err(|_| {
+        self.of(tenant).try_acquire_owned().map_err(|_| {
             let message = format!("the tenant has {TENANT_DOWNLOADS_MAX} downloads under way");
             ApiError::new("too_many_downloads", message).hint("try again once one has ended")
         })

@@ -15,6 +15,7 @@ use crate::{
     access::Role::View,
     http::{Routes, Shared, extract::Target, openapi::Download},
     launch::new_run_id,
+    places::Places,
     request::LaunchRequest,
 };
 
@@ -22,6 +23,8 @@ pub const AUTHOR_DEFAULT: &str = "Botferry <botferry@localhost>";
 
 /// Each pin is a process or two, and a large batch must not start them all together.
 static PINS: Semaphore = Semaphore::const_new(64);
+/// A host can keep a pin waiting, and must not hold up other tenants by that.
+pub type Pins = Places<24>;
 
 pub fn routes(routes: &mut Routes) {
     let summary = "A run's commits, as a git bundle";
@@ -78,7 +81,8 @@ impl Publisher {
         let author = author.as_deref().map_or_else(|| Ok(self.author.clone()), parse_author)?;
         let (url, key) = (remote.url(), remote.key());
         let credential = self.ledger.git_credential(tenant, &remote).await?;
-        let _turn = PINS.acquire().await;
+        let own = self.pins.of(tenant);
+        let _turns = (own.acquire().await, PINS.acquire().await);
         let access = self.git.access(remote, credential, Purpose::Read).await?;
         let pin = access.pin(name.as_deref(), commit.as_deref()).await?;
         Ok(Repository { url, key, origin: access.origin().await, pin, author, push })

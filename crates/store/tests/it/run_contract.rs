@@ -194,7 +194,7 @@ pub async fn a_bad_row_fails_only_its_own_call([store, ..]: Handles) {
     assert_unusable(over, "15728641 bytes, over the limit of 15728640");
     assert_unusable(long, "over the limit");
     assert_unusable(huge, "over the limit");
-    assert_unusable(thief, "idempotency");
+    assert_eq!(thief.unwrap(), Refused);
     longest.unwrap();
     let written = [before, twice, after, full].map(Result::unwrap);
     assert_eq!(written, [Applied, Refused, Applied, Applied]);
