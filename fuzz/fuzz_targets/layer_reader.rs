@@ -5,9 +5,7 @@
 
 #![no_main]
 
-use std::io;
-
-use botferry_bundle::{LayerError, LayerRef, compress, verify_layer, verify_stored};
+use botferry_bundle::{LayerRef, compress, read_layer, verify_stored};
 use botferry_types::Digest;
 use tar::{Archive, EntryType, Header};
 
@@ -37,14 +35,10 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     let layer =
         LayerRef { name: "bot".into(), digest, bytes: tar.len() as u64, files: files.len() };
 
-    assert!(!matches!(verify_layer(raw, &layer, io::sink()), Err(LayerError::Io(_))));
-    let (stored, mut copy) = (compress(&tar), Vec::new());
-    match verify_layer(&stored[..], &layer, &mut copy) {
-        Ok(()) => {
-            assert!(copy == tar && verify_stored(&stored, &digest).is_ok());
-            assert_eq!(safe_paths(&tar).len(), layer.files);
-        }
-        Err(error) => assert!(matches!(error, LayerError::Corrupt(_))),
+    let _ = verify_stored(raw, &digest);
+    if let Ok(read) = read_layer(&tar.clone().into(), &layer) {
+        assert!(verify_stored(&compress(&tar), &digest).is_ok());
+        assert!(read.into_iter().map(|file| file.path).eq(safe_paths(&tar)));
     }
 });
 

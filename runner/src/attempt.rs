@@ -33,6 +33,7 @@ use crate::{
     scratch::Site,
     secrets::{SecretFiles, Trust},
     skills::Skills,
+    spares::Loan,
     tool::Tools,
 };
 
@@ -131,9 +132,10 @@ pub async fn execute(
     let mut tools = Tools::new(runner, key.tenant.clone(), &site, &environment, interrupt.clone());
 
     let times_out_at = reporter.times_out_at();
-    let mut parcel = None;
+    let (mut parcel, mut loans) = (None, Vec::new());
     let work = async {
-        let restoring = restore(runner, &mut reporter, &site, inline, environment, &mut parcel);
+        let restoring =
+            restore(runner, &mut reporter, &site, inline, environment, &mut parcel, &mut loans);
         let (restored, trust) = unless_interrupted(interrupt, restoring).await?;
         tools.entrust(trust);
         let signals = Signals { tenure, interrupt, draining: &runner.draining };
@@ -150,6 +152,7 @@ pub async fn execute(
         }
         (ended, _) => ended,
     };
+    runner.layers.take_back(loans, &site).await;
     if let Err(error) = site.clear().await {
         tracing::warn!(
             run_id = %key.run_id,
@@ -224,6 +227,7 @@ async fn restore(
     inline: &[InlineBlob],
     environment: BTreeMap<String, String>,
     parcel: &mut Option<Parcel>,
+    loans: &mut Vec<Loan>,
 ) -> Result<(Restored, Trust), Abort> {
     let (ledger, run) = (&runner.ledger, reporter.run());
     let code = patiently(|| runner.code.get(run, inline)).await?;
@@ -234,7 +238,7 @@ async fn restore(
         .map_err(|error| Abort::not_materialized(&error))?;
     for layer in &code.snapshot.layers {
         match runner.layers.materialize(&run.tenant, layer, inline, site).await {
-            Ok(()) => {}
+            Ok(loan) => loans.extend(loan),
             Err(MaterializeError::Ledger(error)) => return Err(error.into()),
             Err(MaterializeError::Layer(error)) => return Err(Abort::not_materialized(&error)),
         }

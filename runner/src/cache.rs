@@ -1,18 +1,20 @@
-//! A bounded cache of layers on disk, from which each attempt gets a copy of its own.
+//! A bounded cache of layers on disk, from which each attempt gets a tree of its own.
 //!
-//! An entry appears only when it is whole and verified. It is verified again on each use, and
-//! fetched anew if it has been damaged since, so nothing here needs to be durable.
+//! That is a spare if there is one, and is otherwise unpacked from a tar. An entry appears only when
+//! it is whole and verified. It is checked again on each use, and made anew if it has been damaged
+//! since, so nothing here needs to be durable.
 
 use std::{
-    fs::{self, File},
-    io::{self, BufWriter, Seek as _},
+    fs::{self, File, Metadata},
+    io,
+    os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
     sync::atomic::{AtomicU64, Ordering::Relaxed},
     time::SystemTime,
 };
 
-use botferry_bundle::{LayerError, LayerRef, unpack_layer, verify_layer};
-use botferry_ledger::{Ledger, LedgerError, off_thread, patiently};
+use botferry_bundle::{LayerError, LayerRef, unpack_layer, unpack_stored};
+use botferry_ledger::{Ledger, LedgerError, patiently};
 use botferry_queue_schema::InlineBlob;
 use botferry_types::{Tenant, error_chain};
 use botferry_workspace::remove_tree;
@@ -22,14 +24,15 @@ use tokio::sync::Mutex;
 use crate::{
     metrics::Lookups,
     scratch::{Site, SiteLock},
+    spares::{self, Loan, Spares},
 };
 
 /// Counting small entries as this large bounds their number too.
 const ENTRY_BYTES_MIN: u64 = 64 << 10;
 /// The directory is trimmed each time this share of its limit has been added.
 const TRIM_SHARE: u64 = 16;
-/// A layer this small is unpacked faster than another thread is woken.
-const ON_THREAD_BYTES_MAX: u64 = 8 << 10;
+/// So few files are checked, and so few trees moved, faster than another thread is woken.
+const ON_THREAD_NAMES_MAX: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum MaterializeError {
@@ -42,6 +45,7 @@ pub enum MaterializeError {
 pub struct LayerCache {
     ledger: Ledger,
     directory: PathBuf,
+    spares: Spares,
     bytes_max: u64,
     /// What may be added before the next trim.
     room: AtomicU64,
@@ -51,41 +55,77 @@ pub struct LayerCache {
 }
 
 impl LayerCache {
-    pub fn new(ledger: Ledger, directory: PathBuf, bytes_max: u64, lookups: Lookups) -> Self {
-        Self {
-            ledger,
-            directory,
-            bytes_max,
-            room: 0.into(),
-            downloads: Default::default(),
-            lookups,
-        }
+    pub fn new(
+        ledger: Ledger,
+        directory: PathBuf,
+        spares: Spares,
+        bytes_max: u64,
+        lookups: Lookups,
+    ) -> Self {
+        let (room, downloads) = Default::default();
+        Self { ledger, directory, spares, bytes_max, room, downloads, lookups }
     }
 
+    /// A loan goes to [`Self::take_back`] when the attempt ends.
     pub async fn materialize(
         &self,
         tenant: &Tenant,
         layer: &LayerRef,
         inline: &[InlineBlob],
         site: &Site,
+    ) -> Result<Option<Loan>, MaterializeError> {
+        let into = Path::new(&site.collection()).join(&layer.name);
+        let Some(shelf) = self.spares.shelf(tenant, layer) else {
+            return self.unpack(tenant, layer, inline, &into, &site.lock).await.map(|()| None);
+        };
+        let take = move || (shelf.take(&into), shelf, into);
+        let (taken, shelf, into) = handle_names(layer.files, &site.lock, take).await;
+        if let Some(loan) = taken.map_err(LayerError::Io)? {
+            self.lookups.hits.inc();
+            return Ok(Some(loan));
+        }
+        self.unpack(tenant, layer, inline, &into, &site.lock).await?;
+        Ok(site.lock.off_thread(move || shelf.adopt(&into)).await)
+    }
+
+    /// The attempt's tools are dead.
+    pub async fn take_back(&self, loans: Vec<Loan>, site: &Site) {
+        let (trees, added) = (loans.len(), loans.iter().filter_map(|loan| loan.new_bytes));
+        let added = added.map(|bytes| bytes.max(ENTRY_BYTES_MIN)).sum();
+        handle_names(trees, &site.lock, move || loans.iter().for_each(Loan::give_back)).await;
+        self.make_room(added);
+    }
+
+    async fn unpack(
+        &self,
+        tenant: &Tenant,
+        layer: &LayerRef,
+        inline: &[InlineBlob],
+        into: &Path,
+        lock: &SiteLock,
     ) -> Result<(), MaterializeError> {
-        let (hex, into) = (layer.digest.hex(), Path::new(&site.collection()).join(&layer.name));
+        let hex = layer.digest.hex();
         let entry = self.directory.join(format!("{tenant}/{hex}.tar"));
-        if unpack_cached(&entry, layer, &into, &site.lock).await? {
+        if unpack_cached(&entry, layer, into, lock).await? {
             self.lookups.hits.inc();
             return Ok(());
         }
         let stripe = usize::from_str_radix(&hex[..1], 16).expect("a hex digit");
-        let turn = self.downloads[stripe].lock().await;
-        if unpack_cached(&entry, layer, &into, &site.lock).await? {
+        let mut turn = Some(self.downloads[stripe].lock().await);
+        // Those that waited for the same layer need not wait for each other.
+        turn.take_if(|_| entry.exists());
+        if unpack_cached(&entry, layer, into, lock).await? {
             self.lookups.hits.inc();
             return Ok(());
         }
         self.lookups.misses.inc();
         let admit = |stored: Bytes| {
-            let (entry, layer) = (entry.clone(), layer.clone());
-            off_thread(move || match admit(&stored, &layer, &entry) {
-                Err(LayerError::Corrupt(corrupt)) => Err(error_chain(&corrupt)),
+            let (entry, layer, into) = (entry.clone(), layer.clone(), into.to_owned());
+            lock.off_thread(move || match admit(&stored, &layer, &entry, &into) {
+                Err(LayerError::Corrupt(corrupt)) => match remove_tree(&into) {
+                    Ok(()) => Err(error_chain(&corrupt)),
+                    Err(error) => Ok(Err(error.into())),
+                },
                 admitted => Ok(admitted),
             })
         };
@@ -93,24 +133,32 @@ impl LayerCache {
             Some(blob) => admit(blob.gzip.clone()).await.ok(),
             None => None,
         };
-        let tar = match carried {
-            Some(tar) => tar,
+        match carried {
+            Some(admitted) => admitted,
             None => patiently(|| self.ledger.fetch(tenant, &layer.digest, admit)).await?,
         }?;
-        drop(turn);
-        self.make_room(layer.bytes).await;
-        Ok(unpack(tar, layer, &into, &site.lock).await?)
+        self.make_room(layer.bytes.max(ENTRY_BYTES_MIN));
+        Ok(())
     }
 
-    async fn make_room(&self, added: u64) {
-        let take = |room: u64| room.checked_sub(added.max(ENTRY_BYTES_MIN));
-        if self.room.fetch_update(Relaxed, Relaxed, take).is_err() {
+    /// No attempt waits for an eviction.
+    fn make_room(&self, added: u64) {
+        if self.room.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(added)).is_err() {
             let room = self.bytes_max / TRIM_SHARE;
             self.room.store(room, Relaxed);
-            let (directory, bytes_kept) = (self.directory.clone(), self.bytes_max - room);
-            off_thread(move || trim(&directory, bytes_kept)).await;
+            let (tars, trees) = (self.directory.clone(), self.spares.directory().to_owned());
+            let bytes_kept = self.bytes_max - room;
+            tokio::task::spawn_blocking(move || trim(&tars, &trees, bytes_kept));
         }
     }
+}
+
+async fn handle_names<T: Send + 'static>(
+    names: usize,
+    lock: &SiteLock,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    if names <= ON_THREAD_NAMES_MAX { work() } else { lock.off_thread(work).await }
 }
 
 /// Returns whether the entry was there and sound.
@@ -123,57 +171,62 @@ async fn unpack_cached(
     let Ok(tar) = File::open(entry) else { return Ok(false) };
     // The time of last use, which only orders evictions.
     let _ = tar.set_modified(SystemTime::now());
-    match unpack(tar, layer, into, lock).await {
+    let (entry, layer, into) = (entry.to_owned(), layer.clone(), into.to_owned());
+    let unpack = move || match unpack_layer(tar, &layer, &into) {
         Err(LayerError::Corrupt(corrupt)) => {
             tracing::warn!(?entry, error = error_chain(&corrupt), "dropping a damaged cache entry");
             let _ = fs::remove_file(entry);
-            let partial = into.to_owned();
-            lock.off_thread(move || remove_tree(&partial)).await?;
+            remove_tree(&into)?;
             Ok(false)
         }
         unpacked => unpacked.map(|()| true),
-    }
+    };
+    lock.off_thread(unpack).await
 }
 
-async fn unpack(
-    tar: File,
-    layer: &LayerRef,
-    into: &Path,
-    lock: &SiteLock,
-) -> Result<(), LayerError> {
-    if layer.bytes <= ON_THREAD_BYTES_MAX {
-        return unpack_layer(tar, layer, into);
-    }
-    let (layer, into) = (layer.clone(), into.to_owned());
-    lock.off_thread(move || unpack_layer(tar, &layer, &into)).await
-}
-
-/// Verifies a compressed layer into the cache. The open file outlives an eviction.
-fn admit(stored: &[u8], layer: &LayerRef, entry: &Path) -> Result<File, LayerError> {
+/// Verifies a compressed layer into the cache and into the collection, in one pass.
+fn admit(stored: &[u8], layer: &LayerRef, entry: &Path, into: &Path) -> Result<(), LayerError> {
     let directory = entry.parent().expect("an entry lies in its tenant's directory");
     fs::create_dir_all(directory)?;
     let mut partial = tempfile::Builder::new().prefix("").suffix(".tar").tempfile_in(directory)?;
-    let mut writer = BufWriter::with_capacity(256 << 10, &mut partial);
-    verify_layer(stored, layer, &mut writer)?;
-    writer.into_inner().map_err(io::IntoInnerError::into_error)?.rewind()?;
-    Ok(partial.persist(entry).unwrap_or_else(|evicted| evicted.file.into_file()))
+    unpack_stored(stored, layer, into, &mut partial)?;
+    // It may have been evicted meanwhile.
+    let _ = partial.persist(entry);
+    Ok(())
+}
+
+fn list(directory: &Path) -> impl Iterator<Item = (PathBuf, Metadata)> + use<> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
 }
 
 /// Removes the entries that were used longest ago. Other runners may be doing the same.
-fn trim(directory: &Path, bytes_kept: u64) {
-    let list = |directory: &Path| fs::read_dir(directory).into_iter().flatten().flatten();
-    let entries = list(directory).flat_map(|tenant| list(&tenant.path())).filter_map(|entry| {
-        let path = Some(entry.path()).filter(|path| path.extension() == Some("tar".as_ref()))?;
-        let metadata = entry.metadata().ok()?;
-        Some((metadata.modified().ok()?, metadata.len().max(ENTRY_BYTES_MIN), path))
-    });
-    let mut entries: Vec<_> = entries.collect();
-    entries.sort_unstable();
-    let mut bytes = 0;
-    for (_, entry_bytes, path) in entries.into_iter().rev() {
-        bytes += entry_bytes;
-        if bytes > bytes_kept {
-            let _ = fs::remove_file(path);
+///
+/// Spares keep to half of the room, or a burst of one bot would evict the tars of all others.
+fn trim(tars: &Path, trees: &Path, bytes_kept: u64) {
+    let tars = list(tars).flat_map(|(tenant, _)| list(&tenant));
+    let tars = tars.filter(|(path, _)| path.extension() == Some("tar".as_ref()));
+    let mut entries: Vec<_> = tars.map(|(path, about)| (about.len(), path, about)).collect();
+    for (path, about) in list(trees).flat_map(|(shelf, _)| list(&shelf)) {
+        match spares::seal_of(&path) {
+            Some(seal) => entries.push((seal.disk_bytes, path, about)),
+            None if path.extension() == Some(spares::EVICTED.as_ref()) => drop(remove_tree(&path)),
+            None => {}
         }
     }
+    // Each use of a tar, and each move of a spare, sets its change time.
+    entries.sort_unstable_by_key(|(.., about)| (about.ctime(), about.ctime_nsec()));
+    let (mut room, mut spare_room) = (bytes_kept, bytes_kept / 2);
+    for (bytes, path, about) in entries.into_iter().rev() {
+        let bytes = bytes.max(ENTRY_BYTES_MIN);
+        let spare_bytes = if about.is_dir() { bytes } else { 0 };
+        if bytes <= room && spare_bytes <= spare_room {
+            (room, spare_room) = (room - bytes, spare_room - spare_bytes);
+        } else {
+            let _: io::Result<()> =
+                if about.is_dir() { spares::evict(&path) } else { fs::remove_file(path) };
+        }
+    }
+    // Only an empty shelf goes.
+    list(trees).for_each(|(shelf, _)| drop(fs::remove_dir(shelf)));
 }

@@ -23,6 +23,7 @@ mod repository;
 mod scratch;
 mod secrets;
 mod skills;
+mod spares;
 mod tool;
 mod watcher;
 
@@ -127,6 +128,10 @@ impl Runner {
             layers: cache::LayerCache::new(
                 ledger.clone(),
                 scratch.cache(),
+                spares::Spares::new(
+                    scratch.root().join("trees"),
+                    policy.confine && botferry_warden::confinement_gaps().is_empty(),
+                ),
                 options.cache_bytes_max,
                 metrics.lookups("layer"),
             ),

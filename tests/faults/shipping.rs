@@ -3,11 +3,11 @@
 use std::{
     fs::{self, File, Permissions},
     os::unix::fs::PermissionsExt as _,
-    path::Path,
+    path::{Path, PathBuf},
     time::SystemTime,
 };
 
-use botferry_harness::{Directory, Proxy, Service, Witness, embedded_cli};
+use botferry_harness::{Directory, Proxy, Service, Witness, embedded_cli, until};
 use serde_json::Value;
 
 use crate::stage::*;
@@ -67,10 +67,65 @@ async fn neither_an_interrupted_download_nor_a_damaged_entry_poisons_the_cache()
     flipped[1 << 20] ^= 1;
     for damaged in [&flipped[..], &sound[..1 << 20], &[]] {
         fs::write(&entry, damaged).unwrap();
+        fs::remove_dir_all(scratch.join("trees")).unwrap();
         let run = stage.settles(&stage.launch("heavy").await, "completed").await;
         assert_eq!(result(&run, "sum"), sum);
         assert!(fs::read(&entry).unwrap() == sound, "the entry was not healed");
     }
+}
+
+fn spare_trees(scratch: &Path) -> Vec<PathBuf> {
+    let list = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().flatten();
+    list(scratch.join("trees")).flat_map(|shelf| list(shelf.path())).map(|it| it.path()).collect()
+}
+
+#[tokio::test]
+async fn a_tree_serves_the_next_attempt_only_if_nothing_has_touched_it() {
+    let stage = Stage::new().await;
+    let runner = stage.runner().await;
+    let read =
+        "ask read $BUNDLE_DIR; cd $BUNDLE_DIR; stat -c '%i %z' data; stat -c %a data; cat data";
+    fs::write(stage.bot("read", &chain(&[("read", read)])).join("data"), "sound").unwrap();
+    let spoil = |tree: &Path| {
+        let modified = tree.join("data").metadata().unwrap().modified().unwrap();
+        fs::set_permissions(tree.join("data"), Permissions::from_mode(0o644)).unwrap();
+        fs::write(tree.join("data"), "wrong").unwrap();
+        fs::set_permissions(tree.join("data"), Permissions::from_mode(0o444)).unwrap();
+        File::open(tree.join("data")).unwrap().set_modified(modified).unwrap();
+    };
+    let attempt = async |meanwhile: &dyn Fn(&Path)| {
+        let (run_id, held) = (stage.launch("read").await, stage.held("read").await);
+        let tree = PathBuf::from(held.call.note.trim_start_matches("read "));
+        assert!(spare_trees(runner.scratch()).is_empty());
+        meanwhile(&tree);
+        held.release().await;
+        let run = stage.settles(&run_id, "completed").await;
+        assert!(!tree.exists());
+        result(&run, "read").to_owned()
+    };
+
+    let first = attempt(&|_| {}).await;
+    assert!(first.ends_with("\n444\nsound"), "{first}");
+    assert_eq!(attempt(&|_| {}).await, first, "the tree was not used again");
+    spoil(&spare_trees(runner.scratch())[0]);
+    assert!(attempt(&|_| {}).await.ends_with("\n444\nsound"));
+    assert!(attempt(&spoil).await.ends_with("\n444\nwrong"));
+    assert!(attempt(&|_| {}).await.ends_with("\n444\nsound"));
+}
+
+#[tokio::test]
+async fn tars_and_spare_trees_share_the_limit_of_the_cache() {
+    let stage = Stage::new().await;
+    let runner = stage.runner_with(&[("BOTFERRY_CACHE_BYTES", &(10 << 20).to_string())]).await;
+    for number in 0..6 {
+        let name = format!("heavy{number}");
+        write_payload(&stage.bot(&name, &chain(&[(&name, "true")])));
+        stage.settles(&stage.launch(&name).await, "completed").await;
+    }
+
+    // Four payloads fit, of which two may be trees.
+    let held = || (cached_layers(runner.scratch()).len(), spare_trees(runner.scratch()).len());
+    until("the cache to be trimmed", || async { (held() == (2, 2)).then_some(()) }).await.unwrap();
 }
 
 #[tokio::test]

@@ -1,67 +1,61 @@
 //! How every blob is stored: one gzip member, named by the digest of what it holds.
 
-use std::{
-    io::{Read, Write},
-    num::NonZero,
-    thread,
-};
+use std::io::{Read, Write};
 
 use botferry_types::Digest;
 use flate2::{Compression, Crc, bufread::MultiGzDecoder, write::DeflateEncoder};
 
-use crate::Corrupt;
+use crate::{
+    Corrupt,
+    threads::{THREADS, THREADS_MAX, in_parallel},
+};
 
 /// Deflate, with no name or time, from an unknown system.
 const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 const LAST_BLOCK: [u8; 2] = [3, 0];
 /// Pieces are deflated apart and end on a byte boundary, so they join into one stream.
-const PIECE_BYTES: usize = 1 << 20;
+const PIECE_BYTES_MAX: usize = 1 << 20;
+/// Content of this size takes about a millisecond, which is worth sharing.
+const SHARED_BYTES_MIN: usize = 512 << 10;
 /// Below this, setting up a compressor costs more than it saves.
 const DEFLATED_BYTES_MIN: usize = 512;
 const SAMPLES: usize = 16;
 const SAMPLE_BYTES: usize = 1024;
-/// One launch should not take over a large host.
-const THREADS_MAX: usize = 4;
 
 /// Favours speed over size. The result does not depend on the number of cores.
 pub fn compress(content: &[u8]) -> Vec<u8> {
-    let pieces = content.len().div_ceil(PIECE_BYTES);
-    let threads = match pieces {
-        0 | 1 => 1,
-        _ => thread::available_parallelism().map_or(1, NonZero::get).min(THREADS_MAX),
+    let (pieces, threads) = match content.len() {
+        ..SHARED_BYTES_MIN => (1, 1),
+        bytes => (bytes.div_ceil(PIECE_BYTES_MAX).next_multiple_of(THREADS_MAX), *THREADS),
     };
-    let mut shares = content.chunks(pieces.div_ceil(threads).max(1) * PIECE_BYTES);
-    let mut stored = HEADER.to_vec();
-    let mut crc = Crc::new();
-    thread::scope(|scope| {
-        let own = shares.next().unwrap_or_default();
-        let others: Vec<_> =
-            shares.map(|share| scope.spawn(|| blocks(share, Vec::new()))).collect();
-        stored = blocks(own, std::mem::take(&mut stored));
-        crc.update(content);
-        for other in others {
-            stored.extend(other.join().expect("deflating into memory cannot fail"));
-        }
+    let piece_bytes = content.len().div_ceil(pieces).max(1);
+    let shares = content.chunks(pieces.div_ceil(threads) * piece_bytes);
+    let shares = in_parallel(shares, |share| {
+        let mut crc = Crc::new();
+        let blocks = share.chunks(piece_bytes).inspect(|piece| crc.update(piece)).map(blocks);
+        (blocks.collect::<Vec<_>>(), crc)
     });
-    stored.extend(LAST_BLOCK);
-    stored.extend(crc.sum().to_le_bytes());
-    stored.extend(crc.amount().to_le_bytes());
-    stored
+    let (mut parts, mut crc) = (vec![&HEADER[..]], Crc::new());
+    for (blocks, share_crc) in &shares {
+        parts.extend(blocks.iter().map(Vec::as_slice));
+        crc.combine(share_crc);
+    }
+    let (sum, length) = (crc.sum().to_le_bytes(), crc.amount().to_le_bytes());
+    parts.extend([&LAST_BLOCK[..], &sum, &length]);
+    parts.concat()
 }
 
-fn blocks(share: &[u8], mut out: Vec<u8>) -> Vec<u8> {
-    for piece in share.chunks(PIECE_BYTES) {
-        if let Some(deflated) = looks_compressible(piece).then(|| shrink(piece)).flatten() {
-            out.extend(deflated);
-            continue;
-        }
-        for block in piece.chunks(u16::MAX.into()) {
-            let length = block.len() as u16;
-            out.push(0);
-            out.extend(length.to_le_bytes());
-            out.extend((!length).to_le_bytes());
-            out.extend_from_slice(block);
-        }
+fn blocks(piece: &[u8]) -> Vec<u8> {
+    if let Some(deflated) = looks_compressible(piece).then(|| shrink(piece)).flatten() {
+        return deflated;
+    }
+    let mut out = Vec::with_capacity(piece.len() + piece.len() / 1024 + 8);
+    for block in piece.chunks(u16::MAX.into()) {
+        let length = block.len() as u16;
+        out.push(0);
+        out.extend(length.to_le_bytes());
+        out.extend((!length).to_le_bytes());
+        out.extend_from_slice(block);
     }
     out
 }

@@ -16,6 +16,7 @@ mod layer;
 mod recorder;
 mod rules;
 mod snapshot;
+mod threads;
 mod tree;
 mod witness;
 
@@ -26,7 +27,7 @@ pub use freeze::{Frozen, freeze_inline, freeze_named, freeze_path, thaw};
 pub use gzip::{compress, decompress};
 pub use layer::{
     LAYER_BYTES_MAX, LAYER_STORED_BYTES_MAX, Layer, LayerFile, read_layer, unpack_layer,
-    verify_layer, verify_stored,
+    unpack_stored, verify_stored,
 };
 pub use rules::{
     COLLECTION_BYTES_MAX, COLLECTION_FILES_MAX, Exclusion, PATH_BYTES_MAX, PATH_DEPTH_MAX,

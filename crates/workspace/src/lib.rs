@@ -23,6 +23,7 @@ mod rebuildable;
 mod remove;
 mod restore;
 mod scan;
+mod seal;
 mod tracker;
 mod tree;
 
@@ -37,6 +38,7 @@ pub use index::Saved;
 pub use limits::{BLOB_BYTES_MAX, DEPTH_MAX, ENTRIES_MAX, NAME_BYTES_MAX, WORKSPACE_BYTES_MAX};
 pub use rebuildable::{check_rebuildable, is_rebuildable};
 pub use remove::remove_tree;
+pub use seal::Seal;
 pub use tracker::Tracker;
 
 /// Content-addressed storage. Its errors come back unchanged, as [`WorkspaceError::Blobs`].

@@ -13,8 +13,8 @@ use bytes::Bytes;
 use tar::{EntryType, Header};
 
 pub use self::{
-    unpack::unpack_layer,
-    verify::{LayerFile, read_layer, verify_layer, verify_stored},
+    unpack::{unpack_layer, unpack_stored},
+    verify::{LayerFile, read_layer, verify_stored},
 };
 pub(crate) use verify::files_of;
 

@@ -5,7 +5,6 @@
 
 use std::{
     collections::BTreeSet,
-    fs::File,
     io::{self, BufRead, Read, Write},
 };
 
@@ -23,6 +22,7 @@ use crate::{
 /// Most files fit, so most are written with one call.
 pub(super) const BUFFER_BYTES: usize = 256 << 10;
 
+#[derive(Clone)]
 pub(super) struct Member {
     pub path: String,
     /// Where its content starts in the tar.
@@ -51,11 +51,14 @@ impl<R: Read> Read for Local<R> {
     }
 }
 
-/// Reads a layer that must match `layer`. `visit` may give a file to write the content to.
+/// Sends the content of the member that is being visited to a writer.
+pub(super) type CopyTo<'a> = &'a mut dyn FnMut(&mut dyn Write) -> Result<(), LayerError>;
+
+/// Reads a layer that must match `layer`.
 pub(super) fn read_listed(
     tar: impl BufRead,
     layer: &LayerRef,
-    visit: impl FnMut(&Member) -> io::Result<Option<File>>,
+    visit: impl FnMut(&Member, CopyTo) -> Result<(), LayerError>,
 ) -> Result<(), LayerError> {
     let (files, bytes) = Reader::new(tar, layer.bytes, layer.files).read(&layer.digest, visit)?;
     if (files, bytes) != (layer.files, layer.bytes) {
@@ -66,7 +69,7 @@ pub(super) fn read_listed(
 
 /// Reads a layer of which only the digest is known.
 pub(super) fn read_unlisted(tar: impl BufRead, digest: &Digest) -> Result<(), LayerError> {
-    Reader::new(tar, u64::MAX, usize::MAX).read(digest, |_| Ok(None)).map(drop)
+    Reader::new(tar, u64::MAX, usize::MAX).read(digest, |_, _| Ok(())).map(drop)
 }
 
 struct Reader<R> {
@@ -97,14 +100,13 @@ impl<R: BufRead> Reader<R> {
     fn read(
         mut self,
         expected: &Digest,
-        mut visit: impl FnMut(&Member) -> io::Result<Option<File>>,
+        mut visit: impl FnMut(&Member, CopyTo) -> Result<(), LayerError>,
     ) -> Result<(usize, u64), LayerError> {
         while let Some(member) = self.next_member()? {
             self.admit(&member)?;
-            match visit(&member)? {
-                Some(mut file) => self.copy(member.size, &mut file)?,
-                None => self.copy(member.size, &mut io::sink())?,
-            }
+            let end = member.offset + member.size;
+            visit(&member, &mut |out| self.copy(end - self.offset, out))?;
+            self.copy(end - self.offset, &mut io::sink())?;
             self.zeros(member.size.next_multiple_of(BLOCK as u64) - member.size)?;
             self.paths.insert(member.path);
         }
@@ -174,7 +176,7 @@ impl<R: BufRead> Reader<R> {
         if padding == [0; BLOCK] { Ok(()) } else { Err(Corrupt::NotCanonical { offset }.into()) }
     }
 
-    fn copy(&mut self, length: u64, out: &mut impl Write) -> Result<(), LayerError> {
+    fn copy(&mut self, length: u64, out: &mut dyn Write) -> Result<(), LayerError> {
         let end = self.offset + length;
         if end > self.bytes_max {
             return Err(Corrupt::TooLarge { bytes_max: self.bytes_max }.into());

@@ -1,6 +1,6 @@
 //! Checks a layer without unpacking it.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{BufReader, Read};
 
 use botferry_types::Digest;
 use bytes::Bytes;
@@ -8,21 +8,9 @@ use flate2::read::MultiGzDecoder;
 
 use super::{
     LAYER_STORED_BYTES_MAX,
-    read::{BUFFER_BYTES, Local, LocalFailure, read_listed, read_unlisted},
+    read::{BUFFER_BYTES, Local, read_listed, read_unlisted},
 };
 use crate::{Corrupt, LayerError, LayerRef, tree::Content};
-
-/// Checks a stored layer while its tar goes to `tar_out`. After an error, discard what was written.
-pub fn verify_layer(
-    gzip: impl Read,
-    layer: &LayerRef,
-    mut tar_out: impl Write,
-) -> Result<(), LayerError> {
-    let tar = Tee { from: decoder(gzip), to: &mut tar_out };
-    let buffer_bytes = layer.bytes.clamp(1, BUFFER_BYTES as u64) as usize;
-    read_listed(BufReader::with_capacity(buffer_bytes, tar), layer, |_| Ok(None))?;
-    Ok(tar_out.flush()?)
-}
 
 /// Checks a stored layer that no snapshot describes yet.
 pub fn verify_stored(gzip: &[u8], expected: &Digest) -> Result<(), Corrupt> {
@@ -47,10 +35,10 @@ pub fn read_layer(tar: &Bytes, layer: &LayerRef) -> Result<Vec<LayerFile>, Corru
 /// The files of a layer, which share the tar's memory.
 pub(crate) fn files_of(tar: &Bytes, layer: &LayerRef) -> Result<Vec<(String, Content)>, Corrupt> {
     let mut members = Vec::new();
-    read_listed(&tar[..], layer, |member| {
+    read_listed(&tar[..], layer, |member, _| {
         let range = member.offset as usize..(member.offset + member.size) as usize;
         members.push((member.path.clone(), range, member.executable));
-        Ok(None)
+        Ok(())
     })
     .map_err(in_memory)?;
     let file = |(path, range, executable)| (path, Content { data: tar.slice(range), executable });
@@ -58,7 +46,7 @@ pub(crate) fn files_of(tar: &Bytes, layer: &LayerRef) -> Result<Vec<(String, Con
 }
 
 /// The bound ends a stream of blocks that hold nothing.
-fn decoder(gzip: impl Read) -> impl Read {
+pub(super) fn decoder(gzip: impl Read) -> impl Read {
     MultiGzDecoder::new(Local(gzip).take(LAYER_STORED_BYTES_MAX))
 }
 
@@ -67,18 +55,5 @@ fn in_memory(error: LayerError) -> Corrupt {
     match error {
         LayerError::Corrupt(corrupt) => corrupt,
         LayerError::Io(error) => Corrupt::Encoding(error),
-    }
-}
-
-struct Tee<R, W> {
-    from: R,
-    to: W,
-}
-
-impl<R: Read, W: Write> Read for Tee<R, W> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.from.read(buffer)?;
-        self.to.write_all(&buffer[..length]).map_err(LocalFailure::mark)?;
-        Ok(length)
     }
 }

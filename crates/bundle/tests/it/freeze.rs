@@ -35,9 +35,8 @@ fn a_collection_survives_storage_and_later_edits_byte_for_byte() {
 
     let runner = Disk::with(&[]);
     for (listed, layer) in frozen.snapshot.layers.iter().zip(&frozen.layers) {
-        let mut tar = Vec::new();
-        verify_layer(&compress(&layer.tar)[..], listed, &mut tar).unwrap();
-        unpack_layer(&tar[..], listed, &runner.at(&listed.name)).unwrap();
+        let into = runner.at(&listed.name);
+        unpack_stored(&compress(&layer.tar)[..], listed, &into, std::io::sink()).unwrap();
     }
     assert_eq!(files_below(&runner.at("")), expected);
     assert!(plan(&frozen).contains("original"));

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, Read},
+    io::{self, Read, Write},
     process::Command,
 };
 
@@ -11,6 +11,10 @@ use proptest::{collection, prelude::*, sample::Index};
 use tar::EntryType;
 
 use crate::support::*;
+
+fn verify_layer(gzip: impl Read, layer: &LayerRef, tar_out: impl Write) -> Result<(), LayerError> {
+    unpack_stored(gzip, layer, &Disk::with(&[]).at("a"), tar_out)
+}
 
 /// The reason that all three readers give for refusing a tar that has the right digest.
 #[track_caller]
@@ -131,6 +135,21 @@ fn unpacking_sets_modes_and_leaves_author_documents_out() {
     let expected = expected.map(|(path, content, mode)| (path.into(), (content.into(), mode)));
     assert_eq!(files_below(&disk.at("a")), expected.into());
     assert_eq!([mode(&disk.at("a")), mode(&disk.at("a/bin"))], [0o755; 2]);
+}
+
+#[test]
+fn many_files_of_all_sizes_arrive_whole() {
+    let size = |number: usize| [0, 1, 700, 128 << 10, 9000, (128 << 10) + 1, 30][number % 7];
+    let file = |n| (format!("{}/{n:03}", n / 50), (noise(size(n) + n % 2), n % 3 == 0));
+    let files: Generated = (0..300).map(file).collect();
+    let (tar, disk, mut copy) = (canonical(&files), Disk::with(&[]), Vec::new());
+    let layer = layer_ref("a", &tar, files.len());
+
+    unpack_stored(&compress(&tar)[..], &layer, &disk.at("a"), &mut copy).unwrap();
+
+    let found = files_below(&disk.at("a")).into_iter();
+    let found = found.map(|(path, (content, mode))| (path, (content, mode == 0o555)));
+    assert!(found.collect::<Generated>() == files && copy == tar);
 }
 
 /// The umask belongs to the process, so this runs the test above in another one.

@@ -8,4 +8,5 @@ mod limits;
 mod model;
 mod races;
 mod removal;
+mod seal;
 mod support;
