@@ -97,6 +97,10 @@ impl Bot {
         Ok(directory)
     }
 
+    pub fn steps(&self) -> usize {
+        self.outputs.len()
+    }
+
     pub fn launch(&self) -> Value {
         json!({"bot": self.name})
     }

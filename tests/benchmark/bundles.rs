@@ -12,13 +12,15 @@ use crate::bots::{self, Bot};
 
 pub struct Size {
     pub name: &'static str,
-    files: usize,
+    pub files: usize,
     bytes: usize,
 }
 
 pub const S_SMALL: Size = Size { name: "S-small", files: 30, bytes: 200 << 10 };
 pub const S_MEDIUM: Size = Size { name: "S-medium", files: 500, bytes: 4 << 20 };
 pub const S_MAX: Size = Size { name: "S-max", files: 4000, bytes: 30 << 20 };
+pub const S_TENTH: Size =
+    Size { name: "S-tenth", files: S_MAX.files / 10, bytes: S_MAX.bytes / 10 };
 
 /// `main.bot`, the audit and the manifest.
 const ROOT_FILES: usize = 3;

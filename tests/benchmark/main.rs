@@ -1,4 +1,4 @@
-//! What `tests/bench` runs: black-box measurements of the programs that were built with it.
+//! What `tests/bench` and `tests/compare` run: black-box measurements of Botferry's programs.
 //!
 //! Every workload has a cluster of its own with default settings, so its figures do not depend on
 //! which others ran. No figure is printed unless every run behind it gave the right result.
@@ -8,9 +8,11 @@ mod bots;
 mod bucket;
 mod bundles;
 mod command;
+mod comparison;
 mod processes;
 mod report;
 mod stage;
+mod systems;
 mod workloads;
 
 use std::path::PathBuf;
@@ -21,6 +23,7 @@ use anyhow::Result;
 use clap::{Parser, ValueEnum};
 
 use crate::bundles::{S_MAX, S_MEDIUM, S_SMALL};
+use crate::comparison::Comparison;
 use crate::report::Row;
 use crate::workloads::{
     checkout, checkpoint, cli, drain, growth, history, latency, memory, provenance, shipping,
@@ -29,9 +32,16 @@ use crate::workloads::{
 
 const INTERRUPTED: u8 = 130;
 
-/// Measures Botferry with its default settings, and prints a Markdown table.
 #[derive(Parser)]
-#[command(bin_name = "tests/bench")]
+enum Task {
+    #[command(bin_name = "tests/bench")]
+    Bench(Settings),
+    #[command(bin_name = "tests/compare")]
+    Compare(Comparison),
+}
+
+/// Measures Botferry with its default settings, and prints a Markdown table.
+#[derive(clap::Args)]
 struct Settings {
     /// [default: all]
     workloads: Vec<Workload>,
@@ -84,16 +94,16 @@ impl Settings {
 
     async fn measure(&self, workload: Workload) -> Result<Vec<Row>> {
         match workload {
-            Workload::Latency => latency::measure(self.choose(200, 3)).await,
-            Workload::DrainW1 => drain::measure(bots::w1(), self.choose(5000, 100)).await,
-            Workload::DrainW2 => drain::measure(bots::w2(), self.choose(400, 16)).await,
+            Workload::Latency => latency::of_botferry(self.choose(500, 3)).await,
+            Workload::DrainW1 => drain::of_botferry(&bots::w1(), self.choose(5000, 100)).await,
+            Workload::DrainW2 => drain::of_botferry(&bots::w2(), self.choose(400, 16)).await,
             Workload::Memory => memory::measure().await,
             Workload::ShipSmall => shipping::measure(&S_SMALL, self.choose(15, 1)).await,
             Workload::ShipMedium => shipping::measure(&S_MEDIUM, self.choose(11, 1)).await,
             Workload::ShipMax => shipping::measure(&S_MAX, self.choose(5, 1)).await,
             Workload::Cli => cli::measure(self.choose(9, 1)).await,
             Workload::Validate => validate::measure(&self.corpus, self.choose(51, 3)).await,
-            Workload::Growth => growth::measure(self.choose(1000, 100), self.choose(3, 1)).await,
+            Workload::Growth => growth::steps(self.choose(1000, 100), self.choose(3, 1)).await,
             Workload::History => {
                 history::measure(self.choose(10_000, 60), self.choose(201, 3)).await
             }
@@ -130,10 +140,15 @@ impl Settings {
 
 // One thread, because the load shares its cores with all that it measures.
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> ExitCode {
-    let settings = Settings::parse();
+async fn main() -> Result<ExitCode> {
+    let work = async {
+        match Task::parse() {
+            Task::Bench(settings) => Ok(settings.measure_all().await),
+            Task::Compare(comparison) => comparison.print().await.map(|()| ExitCode::SUCCESS),
+        }
+    };
     tokio::select! {
-        exit = settings.measure_all() => exit,
-        _ = tokio::signal::ctrl_c() => INTERRUPTED.into(),
+        exit = work => exit,
+        _ = tokio::signal::ctrl_c() => Ok(INTERRUPTED.into()),
     }
 }

@@ -52,6 +52,26 @@ pub fn family_cpu(root: u32) -> Duration {
     family(root).iter().map(|stat| stat.cpu).sum()
 }
 
+/// Counts the CPU time of a process and its descendants.
+pub struct Meter {
+    pub id: u32,
+    uncounted: Duration,
+}
+
+impl Meter {
+    pub fn from_start(id: u32) -> Self {
+        Self { id, uncounted: Duration::ZERO }
+    }
+
+    pub fn from_now(id: u32) -> Self {
+        Self { id, uncounted: family_cpu(id) }
+    }
+
+    pub fn read(&self) -> Duration {
+        family_cpu(self.id).saturating_sub(self.uncounted)
+    }
+}
+
 /// The proportional set size of a process and of those descendants that are the same program.
 pub fn program_mebibytes(root: u32) -> Result<f64> {
     let program = |id| fs::read_link(format!("/proc/{id}/exe"));

@@ -31,13 +31,8 @@ impl Stage {
         Ok(bot)
     }
 
-    /// From before the launch is sent until the result is read and parsed.
     pub async fn time(&self, bot: &Bot) -> Result<Duration> {
-        let (launch, began) = (bot.launch(), Instant::now());
-        let run = self.publisher.api().run(&launch).await?;
-        let time = began.elapsed();
-        bot.check(&run)?;
-        Ok(time)
+        time_run(&self.publisher, bot).await
     }
 
     /// Like [`Self::time`], once nothing is left over from the run before.
@@ -49,6 +44,15 @@ impl Stage {
     pub async fn settle(&self) -> Result<()> {
         settle(&[&self.publisher, &self.runner]).await
     }
+}
+
+/// From before the launch is sent until the result is read and parsed.
+pub async fn time_run(publisher: &Server, bot: &Bot) -> Result<Duration> {
+    let (launch, began) = (bot.launch(), Instant::now());
+    let run = publisher.api().run(&launch).await?;
+    let time = began.elapsed();
+    bot.check(&run)?;
+    Ok(time)
 }
 
 /// Waits until the servers have stopped using the CPU.

@@ -21,7 +21,7 @@ const BATCHES_AT_ONCE: usize = 2;
 /// The length of each list, and so the number of runs that the filters match.
 const PAGE_RUNS: usize = 50;
 const LISTS: [(&str, &str); 3] =
-    [("list", ""), ("list by status", "&status=cancelled"), ("list by label", "&label=age%3Dold")];
+    [("List", ""), ("List by status", "&status=cancelled"), ("List by label", "&label=age%3Dold")];
 
 struct Store {
     publisher: Server,
@@ -94,10 +94,10 @@ pub async fn measure(runs: usize, rounds: usize) -> Result<Vec<Row>> {
         [
             Row::amount(format!("{name}, {runs} stored runs, p50"), smaller, "ms"),
             Row::amount(format!("{name}, {} stored runs, p50", runs * FACTOR), larger, "ms"),
-            Row::ratio(format!("{name}, growth"), larger, smaller).target("at most 1.5x"),
+            Row::ratio(format!("{name}, 10x the stored runs"), larger, smaller).at_most(1.5),
         ]
     };
-    let mut rows = Vec::from(compare("launch", &smaller.launches, &larger.launches));
+    let mut rows = Vec::from(compare("Launch", &smaller.launches, &larger.launches));
     for (index, (name, _)) in LISTS.iter().enumerate() {
         rows.extend(compare(name, &smaller.lists[index], &larger.lists[index]));
     }

@@ -4,33 +4,47 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::bots;
-use crate::report::{Row, Samples};
-use crate::stage::Stage;
+use crate::bots::{self, Bot};
+use crate::report::{Row, Samples, number};
+use crate::systems::{Botferry, System};
 
-/// Lets the runner clean up after one run before the next begins.
+/// Lets the worker clean up after one run before the next begins.
 const PAUSE: Duration = Duration::from_millis(10);
 
-pub async fn measure(rounds: usize) -> Result<Vec<Row>> {
-    let stage = Stage::start().await?;
+/// W2 takes a peer half a second, so it sits most turns out.
+const TURNS_PER_W2: usize = 5;
+
+pub async fn of_botferry(turns: usize) -> Result<Vec<Row>> {
+    let bots = [bots::w1(), bots::w2(), bots::w3()];
+    let mut rows = measure(Botferry::start(&bots).await?, &bots, turns).await?;
+    let (w1, w3) = (number(&rows, "W1 latency p50")?, number(&rows, "W3 latency p50")?);
+    rows.push(Row::ratio("W3 latency p50, against W1's", w3, w1).at_most(1.5));
+    Ok(rows)
+}
+
+pub async fn measure(mut system: impl System, bots: &[Bot], turns: usize) -> Result<Vec<Row>> {
+    system.start_workers().await?;
     let mut series = Vec::new();
-    for bot in [bots::w1(), bots::w2(), bots::w3()] {
-        series.push((stage.warm(bot).await?, Samples::default()));
+    for bot in bots {
+        // The first run fills caches and opens connections.
+        system.time(bot).await?;
+        series.push((bot, Samples::default()));
     }
-    for _ in 0..rounds {
+    let w2 = bots::w2().name;
+    for turn in 0..turns {
         for (bot, samples) in &mut series {
-            tokio::time::sleep(PAUSE).await;
-            samples.push(stage.time(bot).await?);
+            if bot.name != w2 || turn.is_multiple_of(TURNS_PER_W2) {
+                tokio::time::sleep(PAUSE).await;
+                samples.push(system.time(bot).await?);
+            }
         }
     }
 
-    let mut rows = Vec::new();
-    for (bot, samples) in &series {
-        rows.extend([50, 99].map(|percent| {
-            Row::amount(format!("{} p{percent}", bot.name), samples.percentile(percent), "ms")
-        }));
-    }
-    let (w1, w3) = (series[0].1.median(), series[2].1.median());
-    rows.push(Row::ratio("W3 over W1, p50", w3, w1).target("at most 1.5x"));
-    Ok(rows)
+    let rows = series.iter().flat_map(|(bot, samples)| {
+        [50, 99].map(|percent| {
+            let measure = format!("{} latency p{percent}", bot.name);
+            Row::amount(measure, samples.percentile(percent), "ms")
+        })
+    });
+    Ok(rows.collect())
 }

@@ -10,6 +10,9 @@ use crate::bots::{self, Bot};
 use crate::processes::{family, program_mebibytes};
 use crate::report::Row;
 use crate::stage::Stage;
+use crate::systems::System;
+
+pub const IDLE: &str = "Memory of an idle worker";
 
 /// A runner's default slots.
 const LIVE_RUNS: usize = 16;
@@ -40,10 +43,18 @@ pub async fn measure() -> Result<Vec<Row>> {
 
     let each = (with_all - with_one) / (LIVE_RUNS - 1) as f64;
     Ok(vec![
-        Row::amount("idle runner, after one run", idle, "MiB"),
-        Row::amount(format!("idle runner, after {LIVE_RUNS} runs at once"), idle_again, "MiB"),
-        Row::amount("each further live run", each, "MiB").target("under 1 MiB"),
+        Row::amount(IDLE, idle, "MiB"),
+        Row::amount(format!("{IDLE}, after {LIVE_RUNS} runs at once"), idle_again, "MiB"),
+        Row::amount("Memory of each further live run", each, "MiB").under(1.0, "MiB"),
     ])
+}
+
+/// A peer's worker, which has done one run.
+pub async fn idle(mut peer: impl System) -> Result<Row> {
+    let workers = peer.start_workers().await?;
+    peer.time(&bots::w1()).await?;
+    let mebibytes = workers.iter().map(|meter| program_mebibytes(meter.id)).sum::<Result<_>>()?;
+    Ok(Row::amount(IDLE, mebibytes, "MiB"))
 }
 
 async fn memory_with(stage: &Stage, sleepers: usize) -> Result<f64> {

@@ -31,18 +31,15 @@ pub async fn measure(size: &Size, rounds: usize) -> Result<Vec<Row>> {
 
     let (name, plain, json) = (size.name, plain.median(), json.median());
     let mut rows = vec![
-        Row::amount("W1 in the same rounds", plain, "ms"),
+        Row::amount(format!("W1 beside {name}"), plain, "ms"),
         Row::amount(format!("{name} as JSON per launch, shipping alone"), json, "ms"),
     ];
-    for (state, time, target) in
-        [("cold", cold.median(), "at least 2x"), ("warm", warm.median(), "at least 5x")]
-    {
-        let target = if name == S_SMALL.name { "" } else { target };
+    for (state, time, target) in [("cold", cold.median(), 2.0), ("warm", warm.median(), 5.0)] {
+        let speed = Row::ratio(format!("{name} {state}, faster than JSON by"), json, time - plain);
         rows.extend([
             Row::amount(format!("{name} {state}, launch to result"), time, "ms"),
             Row::amount(format!("{name} {state}, beyond W1"), time - plain, "ms"),
-            Row::ratio(format!("{name} {state}, faster than JSON by"), json, time - plain)
-                .target(target),
+            if name == S_SMALL.name { speed } else { speed.at_least(target) },
         ]);
     }
     Ok(rows)

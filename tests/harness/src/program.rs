@@ -14,14 +14,15 @@ use crate::{Api, Directory, Process};
 
 const LISTENING: &str = "listening on http://";
 
-/// A program of the same build as the running test or benchmark.
+/// A program of the same build as the running test or benchmark, or else of the directory that
+/// `BOTFERRY_TEST_PROGRAMS` names.
 pub fn program(name: &str) -> Result<PathBuf> {
     let mut directory = env::current_exe()?;
     directory.pop();
     if directory.ends_with("deps") || directory.ends_with("examples") {
         directory.pop();
     }
-    let path = directory.join(name);
+    let path = env::var_os("BOTFERRY_TEST_PROGRAMS").map_or(directory, PathBuf::from).join(name);
     ensure!(path.exists(), "{} is not built: run the tests with `tests/run`", path.display());
     Ok(path)
 }
