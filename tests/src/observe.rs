@@ -27,6 +27,10 @@ impl Bucket {
         Self { client: aws_sdk_s3::Client::from_conf(config.build()), name: cluster.bucket.clone() }
     }
 
+    pub async fn create(&self) {
+        self.client.create_bucket().bucket(&self.name).send().await.unwrap();
+    }
+
     /// Each blob's key, with its object's size, tag and time. A rewrite changes the time.
     pub async fn objects(&self) -> BTreeMap<String, (i64, String)> {
         let listing = self.client.list_objects_v2().bucket(&self.name).send().await.unwrap();

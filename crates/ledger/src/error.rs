@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use botferry_broker::BrokerError;
-use botferry_engine::lifecycle::Refusal;
+use botferry_engine::{fleet::FleetRefusal, lifecycle::Refusal};
 use botferry_secrets::KeyError;
 use botferry_store::StoreError;
 use botferry_types::{Coded, Digest, RunId, error_chain};
@@ -22,6 +22,8 @@ pub enum LedgerError {
     Workspace(WorkspaceError),
     #[error(transparent)]
     Key(#[from] KeyError),
+    #[error(transparent)]
+    OtherVersion(FleetRefusal),
     #[error("there is no run {0}")]
     NoSuchRun(RunId),
     #[error("blob {0} is missing from the blob store")]
@@ -57,6 +59,7 @@ impl Coded for LedgerError {
             Self::Refused(refusal) => refusal.code(),
             Self::Workspace(error) => error.code(),
             Self::Key(error) => error.code(),
+            Self::OtherVersion(refusal) => refusal.code(),
             Self::NoSuchRun(_) => "run_not_found",
             Self::BlobMissing(_) => "blob_missing",
             Self::BlobCorrupt { .. } => "blob_corrupt",
@@ -69,6 +72,7 @@ impl Coded for LedgerError {
             Self::NoSuchRun(_) => Some("`botferry runs list` shows the runs".into()),
             Self::Workspace(error) => error.hint(),
             Self::Key(error) => error.hint(),
+            Self::OtherVersion(refusal) => refusal.hint(),
             _ => None,
         }
     }

@@ -12,17 +12,28 @@ use crate::{Ledger, LedgerError};
 const COUNT_TRIES_MAX: usize = 2;
 
 impl Ledger {
+    /// Creates what the run store lacks. If its fleet writes a version that this build does not
+    /// read, it is refused before anything is written.
+    pub async fn prepare_runs(&self) -> Result<(), LedgerError> {
+        if let Some(fleet) = self.stored_fleet().await? {
+            fleet.check_window(self.window).map_err(LedgerError::OtherVersion)?;
+        }
+        Ok(self.runs.prepare().await?)
+    }
+
     /// The first process to ask founds the fleet.
     pub async fn fleet(&self) -> Result<Fleet, LedgerError> {
         loop {
-            match self.runs.fleet().await? {
-                Some(body) => {
-                    let unreadable = |error| LedgerError::unreadable("the fleet's record", error);
-                    return serde_json::from_str(&body).map_err(unreadable);
-                }
+            match self.stored_fleet().await? {
+                Some(fleet) => return Ok(fleet),
                 None => drop(self.replace_fleet(&Fleet::new(self.window)).await?),
             }
         }
+    }
+
+    async fn stored_fleet(&self) -> Result<Option<Fleet>, LedgerError> {
+        let parsed = self.runs.fleet().await?.map(|body| serde_json::from_str(&body));
+        parsed.transpose().map_err(|error| LedgerError::unreadable("the fleet's record", error))
     }
 
     /// Refused unless `fleet` follows the stored revision.

@@ -73,10 +73,10 @@ impl Services {
 /// Creates what is missing in both stores, and waits for them if they are not up yet.
 /// Refuses a fleet that writes a version which this build does not read.
 pub async fn prepare(ledger: &Ledger) -> anyhow::Result<()> {
-    tokio::try_join!(
-        patiently(|| async { Ok(ledger.runs.prepare().await?) }),
-        patiently(|| async { Ok(ledger.blobs.prepare().await?) }),
-    )?;
+    // First, so that a build which is refused creates no bucket.
+    patiently(|| ledger.prepare_runs()).await?;
+    patiently(|| async { Ok(ledger.blobs.prepare().await?) }).await?;
+    // Another build may be founding the fleet at this moment.
     let fleet = patiently(|| ledger.fleet()).await?;
     fleet.check_window(ledger.window).context("this build cannot join the fleet")
 }
