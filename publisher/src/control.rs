@@ -388,7 +388,10 @@ fn answer(
         None if answers.is_empty() && node.is_none() && run.questions().is_empty() => Ok(None),
         None => {
             let place = node.as_ref().map(|node| format!(" at `{node}`")).unwrap_or_default();
-            Err(ApiError::new("run_asks_nothing", format!("the run waits for no answer{place}")))
+            let waiting = Vec::from_iter(run.questions_of(asked_of).iter().map(|it| &*it.node));
+            let hint = (!waiting.is_empty()).then(|| format!("it waits at {}", waiting.join(", ")));
+            let message = format!("the run waits for no answer{place}");
+            Err(ApiError { hint, ..ApiError::new("run_asks_nothing", message) })
         }
     }
 }

@@ -9,6 +9,7 @@ use std::{fmt::Display, time::Duration};
 use anyhow::{Context as _, ensure};
 use botferry_broker::{DEAD_LETTER_QUEUE, Message};
 use botferry_bundle::{Catalog, freeze_named};
+use botferry_engine::fleet::Role;
 use botferry_ledger::{Ledger, off_thread};
 use botferry_queue_schema::queue_name;
 use botferry_store::{Fetched, Leases, Put};
@@ -214,7 +215,14 @@ async fn fleet(ledger: &Ledger, is_cluster: bool) -> anyhow::Result<Vec<Check>> 
         }));
     }
     let detail = format!("live processes: {}; no queue lacks a runner", census.processes.len());
+    let is_idle = problems.is_empty()
+        && status.processes.iter().all(|group| group.identity.role == Role::Publisher);
     checks.extend(Check::unless(problems, "fleet", detail));
+    if is_idle {
+        let fix = "start `botferry-runner`, unless the pools are scaled to zero";
+        let none = Check::problem("runners", "none is live, so a launch would wait", fix);
+        checks.push(Check { status: Verdict::Note, ..none });
+    }
     Ok(checks)
 }
 
@@ -243,11 +251,19 @@ fn bots(catalog: &Catalog) -> Vec<Check> {
     Check::unless(problems.collect(), "catalog", format!("bots that compile: {}", names.len()))
 }
 
+/// The token can run any code, and nothing slows down guesses at it.
+const ADMIN_TOKEN_BYTES_MIN: usize = 16;
+
 /// A token from a file or a Kubernetes Secret often ends in a newline.
 pub fn admin_token(setting: &str) -> Result<&str, ApiError> {
     let token = setting.trim();
-    let is_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_word =
+        token.len() >= ADMIN_TOKEN_BYTES_MIN && token.bytes().all(|byte| byte.is_ascii_graphic());
     is_word.then_some(token).ok_or_else(|| {
-        ApiError::new("invalid_setting", "BOTFERRY_ADMIN_TOKEN must be one word of printable ASCII")
+        let message = format!(
+            "BOTFERRY_ADMIN_TOKEN must be one word of at least {ADMIN_TOKEN_BYTES_MIN} printable \
+             ASCII characters, such as `openssl rand -hex 24` prints"
+        );
+        ApiError::new("invalid_setting", message)
     })
 }

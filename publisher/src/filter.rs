@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use botferry_engine::lifecycle::{RunSummary, Status};
 use botferry_types::{Digest, RunId, Timestamp};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -29,7 +30,7 @@ pub struct Filter {
     #[arg(long, value_name = "CODE")]
     pub reason: Option<String>,
     /// Runs of this status [default: each that the command applies to]
-    #[arg(long, value_parser = parse_status)]
+    #[arg(long, value_parser = Filter::statuses())]
     pub status: Option<Status>,
     /// Runs launched from then on: a time such as 2027-01-02T09:00:00Z, or an age such as 2h
     #[arg(long, value_name = "WHEN")]
@@ -39,8 +40,13 @@ pub struct Filter {
     pub until: Option<String>,
 }
 
-fn parse_status(text: &str) -> Result<Status, serde_json::Error> {
-    serde_json::from_value(text.into())
+impl Filter {
+    /// Reads a status on a command line.
+    pub fn statuses() -> impl TypedValueParser<Value = Status> {
+        let names =
+            ["queued", "running", "paused", "completed", "failed", "cancelled", "timed_out"];
+        PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
+    }
 }
 
 /// The ids that are left to look at: from `floor`, and below `ceiling`.

@@ -85,6 +85,23 @@ echo bot >>b.txt; git commit -qam 'By the bot'";
 }
 
 #[tokio::test]
+async fn uncommitted_changes_on_the_default_branch_differ_from_it() {
+    let site = Site::embedded();
+    let root = project(&site);
+    git(&root, &["checkout", "-q", "main"]).unwrap();
+    let command = "git branch --show-current; git diff --name-only main | xargs
+git diff --name-only origin/main...HEAD | xargs";
+    site.write("bot/main.bot", one_tool(command));
+    let changed = "b.txt new.txt src/a.txt";
+    for (option, seen) in
+        [("--uncommitted", format!("uncommitted\n{changed}\n{changed}")), ("", "main".into())]
+    {
+        let mut command = site.command(&format!("run bot --repo . --json {option}"));
+        assert_eq!(result(&Printed::by(command.current_dir(&root)).await.json(), "step"), seen);
+    }
+}
+
+#[tokio::test]
 async fn a_bot_that_expects_a_repository_is_stopped_without_one() {
     let site = Site::embedded();
     site.write("diffs/main.bot", one_tool("echo \"['git', '-C', dir, 'diff']\""));

@@ -11,6 +11,7 @@ use crate::{
     client::{Client, parse},
     listing::{Listing, Page, table},
     output::{Exit, Output},
+    suggest::doubt_bots,
 };
 
 #[derive(Subcommand)]
@@ -71,6 +72,7 @@ pub async fn tokens(client: &Client, output: &Output, command: Tokens) -> Result
             return listing.print(client, output, page).await;
         }
         Tokens::Create { name, role, bots, expires_in } => {
+            doubt_bots(client, output, &bots).await;
             let bots = Some(bots).filter(|bots| !bots.is_empty());
             let body = json!({"name": name, "role": role, "bots": bots, "expires_in": expires_in});
             let made = create(client, "tokens", body).await?;

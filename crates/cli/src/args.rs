@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use botferry_egress::AddressRule;
+use botferry_engine::lifecycle::Status;
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
 use botferry_publisher::request::Filter;
 use botferry_runner::{ModelSettings, ToolSettings};
@@ -25,12 +26,14 @@ Examples:
   botferry new hello && botferry run hello --var name=Ada
   BOTFERRY_URL=https://bots.example.com BOTFERRY_TOKEN=... botferry launch nightly
 
+`botferry COMMAND --help` has examples of each command. The start of a run's id will do for RUN.
+
 Exit status: 0 done, 1 the run did not complete or something needs attention,
 2 refused or wrong usage, 3 the run is paused.";
 
 /// Run and launch bots, on this machine or on a Botferry cluster.
 #[derive(Parser)]
-#[command(name = "botferry", version, after_help = EXAMPLES)]
+#[command(name = "botferry", version, after_help = EXAMPLES, bin_name = "botferry")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -396,9 +399,10 @@ pub enum Runs {
 
 #[derive(Args)]
 pub struct ListQuery {
-    /// queued, running, paused, completed, failed, cancelled or timed_out
-    #[arg(long)]
-    pub status: Option<String>,
+    /// Only runs of this status
+    #[arg(long, value_parser = Filter::statuses())]
+    pub status: Option<Status>,
+    /// Only runs of this bot
     #[arg(long)]
     pub bot: Option<String>,
     /// Only runs on this repository
@@ -407,7 +411,7 @@ pub struct ListQuery {
     /// Only runs that have this label
     #[arg(long = "label", value_name = "NAME=VALUE")]
     pub labels: Vec<String>,
-    /// [default: 50]
+    /// How many to list [default: 50]
     #[arg(long)]
     pub limit: Option<String>,
     /// Go on from an earlier page

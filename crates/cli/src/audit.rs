@@ -26,8 +26,7 @@ pub enum Audit {
     },
     /// List requests for runs, with those that were refused or repeated, newest first
     Invocations {
-        /// admitted, deduplicated or refused
-        #[arg(long)]
+        #[arg(long, value_parser = ["admitted", "deduplicated", "refused"])]
         outcome: Option<String>,
         #[arg(long)]
         bot: Option<String>,

@@ -15,6 +15,7 @@ use crate::{
     args::{GraphFormat, Target},
     launch::{self, checked, name_in},
     output::{Exit, Output, local},
+    render::count,
 };
 
 /// A path, or else a name in the catalog.
@@ -46,7 +47,11 @@ pub fn validate(output: &Output, bot: &Path, target: &Target) -> Result<Exit, Ap
             format!("{}:{}: {} ({effect})\n", feature.file, feature.line, feature.message)
         });
         let verdict = if valid {
-            format!("{bot} is valid: {nodes} nodes, {edges} edges\n")
+            format!(
+                "{bot} is valid: {}, {}\n",
+                count(nodes as u64, "node"),
+                count(edges as u64, "edge")
+            )
         } else {
             format!("{bot} is not valid\n")
         };
@@ -62,7 +67,7 @@ fn inventory(files: &[FileInfo], excluded: &[Excluded]) -> String {
     let staying =
         excluded.iter().map(|left| format!("  left out  {} ({})\n", left.path, left.rule));
     let bytes: u64 = files.iter().map(|file| file.bytes).sum();
-    let total = format!("{} files, {bytes} bytes\n", files.len());
+    let total = format!("{}, {bytes} bytes\n", count(files.len() as u64, "file"));
     travelling.chain(staying).chain([total]).collect()
 }
 
@@ -97,7 +102,10 @@ pub fn scaffold(output: &Output, directory: &Path) -> Result<Exit, ApiError> {
         fs::create_dir_all(directory)?;
         fs::File::create_new(&entry)?.write_all(include_bytes!("scaffold.bot"))
     };
-    write().map_err(|error| local(format!("cannot create {}", entry.display()), error))?;
+    write().map_err(|error| {
+        local(format!("cannot create {}", entry.display()), error)
+            .hint("name a directory that you can write to, and that holds no bot yet")
+    })?;
     output.result(
         &json!({"path": directory.to_string_lossy(), "entry": entry.to_string_lossy()}),
         || {

@@ -112,8 +112,18 @@ async fn push(
     });
     let path = ["bots", &layer.name, "versions"];
     let pushed: Value = post(client, &path, &request, Some(&frozen)).await?;
-    for warning in Vec::<Diagnostic>::deserialize(&pushed["warnings"]).map_err(unexpected)? {
+    let warnings = Vec::<Diagnostic>::deserialize(&pushed["warnings"]).map_err(unexpected)?;
+    for warning in &warnings {
         output.note(&format!("{warning}\n"));
+    }
+    let children = snapshot.layers.iter().filter(|other| other.name != layer.name);
+    for child in children.filter(|_| !warnings.is_empty()) {
+        let path = match directory.file_name() {
+            Some(_) => directory.with_file_name(&child.name),
+            None => directory.join("..").join(&child.name),
+        };
+        output
+            .note(&format!("hint: a child is stored apart: botferry bots push {}", path.display()));
     }
     let verb = if pushed["changed"] == true { "Pushed" } else { "Unchanged:" };
     output.result(&pushed, || format!("{verb} {}\n", title(&pushed)));

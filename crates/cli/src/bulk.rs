@@ -15,6 +15,8 @@ use crate::{
     launch::post,
     output::{Exit, Output},
     render,
+    suggest::doubt_bots,
+    terminal::Busy,
 };
 
 pub async fn execute(
@@ -23,10 +25,11 @@ pub async fn execute(
     verb: &str,
     mut request: BulkRequest,
 ) -> Result<Exit, ApiError> {
+    let busy = Busy::with("looking for runs");
     let path = ["bulk", verb];
     let mut page: BulkPage = post(client, &path, &request, None).await?;
     let mut counts = BTreeMap::<String, u64>::new();
-    let json = |text: &str| output.bytes(if output.json { text.as_bytes() } else { b"" });
+    let json = |text: &str| output.json_text(if output.json { text } else { "" });
     json("{\"runs\": [");
     let failure = loop {
         for run in &page.runs {
@@ -38,6 +41,7 @@ pub async fn execute(
             }
             *counts.entry(outcome).or_default() += 1;
         }
+        busy.say(&format!("{} runs so far", counts.values().sum::<u64>()));
         request.cursor = page.next_cursor;
         if request.cursor.is_none() {
             break None;
@@ -50,6 +54,9 @@ pub async fn execute(
     let (dry_run, totals, error) = (request.dry_run, json!(counts), json!(failure));
     json(&format!("\n], \"dry_run\": {dry_run}, \"counts\": {totals}, \"failure\": {error}}}\n"));
     output.note(&summary(&counts, dry_run));
+    if counts.is_empty() {
+        doubt_bots(client, output, request.filter.bot.as_slice()).await;
+    }
     if client.embedded().is_some()
         && ["resumed", "continued"].iter().any(|o| counts.contains_key(*o))
     {

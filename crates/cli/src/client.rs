@@ -11,7 +11,7 @@ use axum::{
 };
 use backon::{ExponentialBuilder, Retryable as _};
 use botferry_publisher::{ApiError, TENANT_HEADER};
-use botferry_types::{Tenant, error_chain};
+use botferry_types::Tenant;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use tower::ServiceExt as _;
@@ -45,11 +45,10 @@ fn invalid_setting(message: String) -> ApiError {
 }
 
 fn unreachable(error: &dyn std::error::Error) -> ApiError {
-    ApiError::new(
-        "publisher_unreachable",
-        format!("no answer from the publisher: {}", error_chain(error)),
-    )
-    .hint("check BOTFERRY_URL, or unset it to run on this machine")
+    // The errors around it name the layers of the HTTP client.
+    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+    ApiError::new("publisher_unreachable", format!("no answer from the publisher: {cause}"))
+        .hint("check BOTFERRY_URL, or unset it to run on this machine")
 }
 
 impl Client {
@@ -72,6 +71,7 @@ impl Client {
         let token = target.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         let token = token.ok_or_else(|| {
             invalid_setting("BOTFERRY_URL is set, and BOTFERRY_TOKEN is not".into())
+                .hint("an admin makes one with `botferry tokens create`; the first is the publisher's BOTFERRY_ADMIN_TOKEN")
         })?;
         let mut http =
             reqwest::Client::builder().connect_timeout(CONNECT_TIME_MAX).read_timeout(SILENCE_MAX);
@@ -139,7 +139,13 @@ impl Client {
             }
             Transport::Remote(http) => {
                 let sent = async { http.execute(request.try_into()?).await };
-                Response::from(sent.await.map_err(|error| unreachable(&error))?).map(Body::new)
+                let failed = |error: reqwest::Error| {
+                    let origin = self.base.origin().ascii_serialization();
+                    unreachable(&error).hint(format!(
+                        "check BOTFERRY_URL, which is {origin}, or unset it to run on this machine"
+                    ))
+                };
+                Response::from(sent.await.map_err(failed)?).map(Body::new)
             }
         };
         let status = response.status();

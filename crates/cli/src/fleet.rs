@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use crate::{
     client::{Client, parse, unexpected},
     output::{Exit, Output},
+    suggest::doubt_bots,
 };
 
 #[derive(Subcommand)]
@@ -81,6 +82,7 @@ pub async fn brake(
     Held { bot, snapshot, pool, epoch }: Held,
     reason: Option<String>,
 ) -> Result<Exit, ApiError> {
+    let named = bot.clone().filter(|_| verb == "hold");
     let request = HoldRequest { bot, snapshot, pool, epoch, reason };
     let only_lists = verb == "hold" && request == HoldRequest::default();
     let path = ["rollout", if only_lists { "holds" } else { verb }];
@@ -89,6 +91,7 @@ pub async fn brake(
         none if none.is_empty() => "Nothing is on hold.\n".into(),
         holds => holds,
     });
+    doubt_bots(client, output, named.as_slice()).await;
     Ok(Exit::Done)
 }
 

@@ -10,7 +10,9 @@ use crate::{
     client::{Client, unexpected},
     launch::post,
     output::{Exit, Output, local},
-    render::{self, Progress},
+    progress::Progress,
+    render,
+    terminal::{Busy, is_live},
 };
 
 /// Short enough for the proxies between a laptop and a cluster.
@@ -138,6 +140,9 @@ pub async fn follow(
     };
     output.result(&detail, || render::outcome(&run, &detail));
     crate::repository::outcome(&run).lines().for_each(|line| output.note(line));
+    if let Some(hint) = render::way_on(&run) {
+        output.note(&hint);
+    }
     Ok(run.status.into())
 }
 
@@ -172,12 +177,14 @@ async fn show_progress(
     output: &Output,
     run_id: &RunId,
 ) -> Result<Value, ApiError> {
-    let mut progress = Progress::new(run_id.clone());
+    let mut progress = Progress::new(is_live());
+    let busy = Busy::with(&progress.activity());
     let mut pages = Pages::new(client, run_id, "events", "all", true);
     while let Some(events) = pages.next().await? {
         // A newer publisher may know more kinds of event.
         let events = events.iter().filter_map(|event| Event::deserialize(event).ok());
         let lines: Vec<String> = events.filter_map(|event| progress.line(event)).collect();
+        busy.say(&progress.activity());
         if !lines.is_empty() {
             output.note(&lines.join("\n"));
         }

@@ -20,6 +20,7 @@ use crate::{
     client::{Client, parse, unexpected},
     follow::{OnInterrupt, follow},
     output::{Exit, Output, local},
+    terminal::Busy,
 };
 
 const ELSEWHERE: ConstantBuilder =
@@ -32,6 +33,7 @@ pub async fn run(client: &Client, output: &Output, launch: Launch) -> Result<Exi
 
 pub async fn launch(client: &Client, output: &Output, launch: Launch) -> Result<Exit, ApiError> {
     if launch.repository.repos.is_some() {
+        let _busy = Busy::with("launching");
         let (request, frozen) = launch.request()?;
         let batch = serde_json::json!({"launches": [request]});
         return crate::batch::submit(client, output, &batch, frozen.as_ref()).await;
@@ -135,6 +137,7 @@ async fn submit(
     mut launch: Launch,
 ) -> Result<RunSummary, ApiError> {
     launch.repository.prepare(output).await?;
+    let _busy = Busy::with("launching");
     let (request, frozen) = launch.request()?;
     let posted = post::<RunSummary>(client, &["runs"], &request, frozen.as_ref()).await;
     for warning in posted.iter().flat_map(|run| &run.warnings) {

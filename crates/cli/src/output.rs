@@ -1,12 +1,17 @@
 //! What a command prints: its result on stdout, and everything else on stderr.
 
-use std::io::{self, Write as _};
+use std::{
+    io::{self, IsTerminal as _, Write as _},
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use botferry_engine::lifecycle::Status;
 use botferry_lang::Diagnostic;
 use botferry_publisher::ApiError;
 use botferry_types::steers_terminal;
 use serde::Serialize;
+
+use crate::terminal::{above_line, printable, shown};
 
 #[derive(Clone, Copy)]
 pub enum Exit {
@@ -30,24 +35,17 @@ impl From<Status> for Exit {
 
 pub struct Output {
     pub json: bool,
-}
-
-/// Bots and their tools write much of what is shown, so nothing in it may steer the terminal.
-pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '\n' | '\t' => shown.push(character),
-            _ if steers_terminal(character) => shown.extend(character.escape_default()),
-            _ => shown.push(character),
-        }
-    }
-    shown
+    closed: AtomicBool,
 }
 
 impl Output {
     pub fn new(json: bool) -> Self {
-        Self { json }
+        Self { json, closed: false.into() }
+    }
+
+    /// Whether stdout's reader has gone. A command that only reads then stops.
+    pub fn is_closed(&self) -> bool {
+        self.closed.load(Ordering::Relaxed)
     }
 
     /// The command's result, in the form that was asked for.
@@ -57,28 +55,56 @@ impl Output {
 
     pub fn document(&self, document: &impl Serialize) {
         let json = serde_json::to_string_pretty(document).expect("plain data");
-        self.bytes(format!("{json}\n").as_bytes());
+        self.json_text(&(json + "\n"));
+    }
+
+    /// JSON escapes only some of the characters that steer a terminal.
+    pub fn json_text(&self, json: &str) {
+        let mut escaped = String::with_capacity(json.len());
+        for character in json.chars() {
+            match character {
+                '\x7f'.. if steers_terminal(character) => {
+                    escaped += &format!("\\u{:04x}", u32::from(character));
+                }
+                _ => escaped.push(character),
+            }
+        }
+        self.write(escaped.as_bytes());
     }
 
     pub fn text(&self, text: &str) {
-        self.bytes(printable(text).as_bytes());
+        self.write(shown(text, console::colors_enabled()).as_bytes());
+    }
+
+    /// Part of a file: exact in a pipe, and as text on a terminal.
+    pub fn bytes(&self, bytes: &[u8]) {
+        if io::stdout().is_terminal() {
+            let text = String::from_utf8_lossy(bytes).replace("\r\n", "\n");
+            self.write(printable(&text).as_bytes());
+        } else {
+            self.write(bytes);
+        }
     }
 
     /// A reader that has gone away has all that it wanted. Any other failure must not pass for
     /// a complete result.
-    pub fn bytes(&self, bytes: &[u8]) {
-        let mut stdout = io::stdout().lock();
-        match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+    fn write(&self, bytes: &[u8]) {
+        let mut stdout = io::stdout();
+        match above_line(|| stdout.write_all(bytes).and_then(|()| stdout.flush())) {
+            Ok(()) => {}
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                self.closed.store(true, Ordering::Relaxed);
+            }
+            Err(error) => {
                 self.note(&format!("error: cannot write the result: {error}"));
                 std::process::exit(Exit::Refused as i32);
             }
-            _ => {}
         }
     }
 
     pub fn note(&self, line: &str) {
-        let _ = io::stderr().write_all(format!("{}\n", printable(line)).as_bytes());
+        let line = shown(line, console::colors_enabled_stderr()) + "\n";
+        let _ = above_line(|| io::stderr().write_all(line.as_bytes()));
     }
 
     pub fn refusal(&self, error: &ApiError) -> Exit {
@@ -92,7 +118,9 @@ impl Output {
             self.note(&format!("{diagnostic}\n"));
         }
         self.note(&format!("error: {error}"));
-        if let Some(hint) = error.hint.as_ref().filter(|_| diagnostics.is_empty()) {
+        let named_run = error.details.get("run_id").and_then(|id| id.as_str());
+        let show = named_run.map(|id| format!("`botferry runs show {id}` shows that run"));
+        if let Some(hint) = error.hint.clone().or(show).filter(|_| diagnostics.is_empty()) {
             self.note(&format!("hint: {hint}"));
         }
         Exit::Refused

@@ -23,7 +23,7 @@ const COLUMNS: &[&str] = &[
 
 #[derive(Args)]
 pub struct Provenance {
-    run: RunId,
+    pub run: RunId,
     /// A path in the workspace, or an artifact's name. Without one, list the run's records
     #[arg(requires = "sha256", conflicts_with_all = ["limit", "cursor"])]
     path: Option<String>,

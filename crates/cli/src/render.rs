@@ -2,20 +2,17 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use botferry_engine::lifecycle::{
-    Event, EventKind, OperationStatus, OperationView, PauseView, Quality, RunSummary, Status,
-    Stream,
-};
+use botferry_engine::lifecycle::{OperationView, PauseView, Quality, RunSummary, Status};
 use botferry_engine::{Metered, Tally};
 use botferry_publisher::ApiError;
-use botferry_types::RunId;
+use botferry_types::Timestamp;
 use serde::Deserialize as _;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::{listing::table, prefix::abbreviated};
 
 /// `--json` has the whole of a longer output.
 const OUTPUT_CHARS_SHOWN: usize = 2000;
-/// `runs logs` has the whole of an agent's tool call.
-const TOOL_CALL_CHARS_SHOWN: usize = 100;
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -36,7 +33,7 @@ pub fn refusal(refusal: &ApiError) -> String {
     format!(": {refusal}{hint}")
 }
 
-fn took(duration: Duration) -> String {
+pub fn took(duration: Duration) -> String {
     match duration.as_secs() {
         0 => format!("{} ms", duration.as_millis()),
         1..60 => format!("{:.1} s", duration.as_secs_f32()),
@@ -53,7 +50,7 @@ fn usage(usage: &Tally) -> String {
     format!("{} tokens, {cost}", usage.tokens())
 }
 
-fn metered(used: &Metered) -> String {
+pub fn metered(used: &Metered) -> String {
     let model = match (&used.requested_model, &used.served_model) {
         (Some(asked), Some(served)) if !asked.ends_with(served) => {
             format!(", {served} for {asked}")
@@ -64,58 +61,12 @@ fn metered(used: &Metered) -> String {
     usage(&used.usage) + &model
 }
 
-fn indented(text: &str, indent: &str) -> String {
+pub fn indented(text: &str, indent: &str) -> String {
     text.lines().map(|line| format!("{indent}{line}\n")).collect()
 }
 
-/// Turns a run's events into lines, with each child's indented under its parent's.
-pub struct Progress {
-    depths: HashMap<RunId, usize>,
-}
-
-impl Progress {
-    pub fn new(run_id: RunId) -> Self {
-        Self { depths: HashMap::from([(run_id, 1)]) }
-    }
-
-    pub fn line(&mut self, event: Event) -> Option<String> {
-        let depth = self.depths.get(&event.run_id).copied().unwrap_or(1);
-        let line = match event.kind {
-            EventKind::OperationStarted { node, kind, .. }
-                if matches!(&*kind, "tool" | "agent" | "judge") =>
-            {
-                format!("· {node}")
-            }
-            EventKind::OperationEnded(step) if matches!(&*step.kind, "turn" | "tool_call") => {
-                return None;
-            }
-            EventKind::OperationEnded(operation) => {
-                let mark =
-                    if operation.status == OperationStatus::Completed { '✓' } else { '✗' };
-                let used =
-                    operation.used.map(|used| format!(", {}", metered(&used))).unwrap_or_default();
-                format!(
-                    "{mark} {} ({}{used})",
-                    operation.node,
-                    took(event.at.since(operation.started_at))
-                )
-            }
-            EventKind::ChildStarted { child_run_id, bot }
-            | EventKind::SubbotAttached { child_run_id, bot } => {
-                self.depths.insert(child_run_id, depth + 1);
-                format!("↳ {bot}")
-            }
-            EventKind::Log(log) if log.stream == Stream::Stderr => indented(&log.text, "  "),
-            EventKind::Log(log) if log.stream == Stream::ToolCall => {
-                let shown = |call| format!("  → {call:.TOOL_CALL_CHARS_SHOWN$}\n");
-                log.text.lines().map(shown).collect()
-            }
-            EventKind::RunQueued { note: Some(note) } => format!("queued: {note}"),
-            EventKind::Notice(notice) => format!("note: {}", notice.message),
-            _ => return None,
-        };
-        Some(indented(&line, &"  ".repeat(depth)).trim_end().to_owned())
-    }
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 fn status(run: &RunSummary) -> String {
@@ -190,6 +141,20 @@ pub fn outcome(run: &RunSummary, detail: &Value) -> String {
     format!("{}{}{resume}", result.unwrap_or_default(), status(run))
 }
 
+/// What can be done about a run that has failed.
+pub fn way_on(run: &RunSummary) -> Option<String> {
+    let run_id = run.run_id.root();
+    let by_name = run.bundles.contains_key(run.bot.split('/').next()?);
+    let source = if by_name { "" } else { " --source PATH" };
+    matches!(run.status, Status::Failed | Status::TimedOut).then(|| {
+        format!(
+            "hint: to see what it printed, try again from that step, or go on with a mended bot:\n  \
+             botferry runs logs {run_id}\n  botferry runs retry {run_id}\n  \
+             botferry runs resume {run_id}{source}"
+        )
+    })
+}
+
 pub fn detail(run: &RunSummary, detail: &Value) -> String {
     let mut shown = format!("run       {}\nbot       {}\n", run.run_id, run.bot);
     shown += &format!("snapshot  {}\ncreated   {}\n", run.snapshot, run.created_at);
@@ -236,23 +201,24 @@ pub fn detail(run: &RunSummary, detail: &Value) -> String {
 }
 
 pub fn list(runs: &[RunSummary]) -> String {
-    let width = runs.iter().map(|run| run.run_id.as_str().len()).max().unwrap_or(0);
-    let rows = runs.iter().map(|run| {
-        format!(
-            "{:<width$}  {:<9}  {}  {}\n",
-            run.run_id,
-            name(run.status),
-            run.created_at,
-            run.bot
-        )
-    });
-    format!(
-        "{:<width$}  {:<9}  {:<24}  BOT\n{}",
-        "RUN",
-        "STATUS",
-        "CREATED",
-        rows.collect::<String>()
-    )
+    rows(runs, |run| (run.run_id.to_string(), run.created_at.to_string()))
+}
+
+/// The same within the width of a terminal.
+pub fn narrow_list(runs: &[RunSummary]) -> String {
+    let now = Timestamp::now();
+    rows(runs, |run| {
+        let age = indicatif::HumanDuration(now.since(run.created_at));
+        (abbreviated(&run.run_id), format!("{age:#} ago"))
+    })
+}
+
+fn rows(runs: &[RunSummary], id_and_time: impl Fn(&RunSummary) -> (String, String)) -> String {
+    let row = |run: &RunSummary| {
+        let (id, time) = id_and_time(run);
+        json!({"run": id, "status": run.status, "created": time, "bot": run.bot})
+    };
+    table(&["run", "status", "created", "bot"], &Vec::from_iter(runs.iter().map(row)))
 }
 
 pub fn log(log: &Value) -> String {

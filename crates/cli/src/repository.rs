@@ -19,6 +19,7 @@ use serde_json::json;
 use crate::{
     client::Client,
     output::{Exit, Output, local},
+    render::count,
 };
 
 #[derive(Args)]
@@ -197,7 +198,7 @@ pub async fn patch(client: &Client, output: &Output, run_id: &RunId) -> Result<E
 
 #[derive(Args)]
 pub struct Fetch {
-    run: RunId,
+    pub run: RunId,
     /// The branch to make, or to move forward [default: botferry/RUN]
     #[arg(long)]
     branch: Option<String>,
@@ -269,10 +270,6 @@ pub async fn fetch(client: &Client, output: &Output, fetch: Fetch) -> Result<Exi
         ));
     }
     Ok(Exit::Done)
-}
-
-fn count(number: u64, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// What the run did there, in lines.

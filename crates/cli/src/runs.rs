@@ -1,6 +1,9 @@
 //! `botferry runs …`
 
-use std::{io::Write as _, path::PathBuf};
+use std::{
+    io::{IsTerminal as _, Write as _},
+    path::PathBuf,
+};
 
 use axum::http::Method;
 use botferry_bundle::Frozen;
@@ -24,6 +27,8 @@ use crate::{
     listing::Listing,
     output::{Exit, Output, local},
     render, repository,
+    suggest::doubt_bots,
+    terminal::Busy,
 };
 
 /// How long `cancel` and `pause` wait for the run's owner. It outlasts a dead owner's lease.
@@ -118,6 +123,28 @@ pub async fn execute(client: &Client, output: &Output, command: Runs) -> Result<
     }
 }
 
+impl Runs {
+    pub fn runs(&mut self) -> Vec<&mut RunId> {
+        match self {
+            Self::List(_) => Vec::new(),
+            Self::Show { run }
+            | Self::Wait { run }
+            | Self::Logs(Followed { run, .. })
+            | Self::Events(Followed { run, .. })
+            | Self::Sessions { run, .. }
+            | Self::Files { run, .. }
+            | Self::Fetch(repository::Fetch { run, .. })
+            | Self::Pause { run }
+            | Self::Replay(Continued { run, .. })
+            | Self::Fork { target: Continued { run, .. }, .. } => vec![run],
+            Self::Cancel(chosen) | Self::Resume { chosen, .. } | Self::Retry { chosen, .. } => {
+                chosen.run.iter_mut().collect()
+            }
+            Self::Proof(command) => command.runs(),
+        }
+    }
+}
+
 impl From<Chosen> for BulkRequest {
     fn from(Chosen { filter, dry_run, .. }: Chosen) -> Self {
         Self { filter, dry_run, ..Self::default() }
@@ -131,6 +158,7 @@ impl Commands<'_> {
             Some(repo) => Some(repository::locate(repo).await?),
             None => None,
         };
+        let status = &status.map(|status| status.to_string());
         let label = &Some(labels.join(","));
         let query = [
             ("status", status),
@@ -143,7 +171,11 @@ impl Commands<'_> {
         let query = query.map(|(name, value)| (name, value.as_deref().unwrap_or_default()));
         let page: Value = self.client.get(&self.client.url(&["runs"], &query)).await?;
         let runs = Vec::<RunSummary>::deserialize(&page["runs"]).map_err(unexpected)?;
-        self.output.result(&page, || render::list(&runs));
+        let list = if std::io::stdout().is_terminal() { render::narrow_list } else { render::list };
+        self.output.result(&page, || list(&runs));
+        if runs.is_empty() {
+            doubt_bots(self.client, self.output, bot.as_slice()).await;
+        }
         if let Some(cursor) = page["next_cursor"].as_str().filter(|_| !self.output.json) {
             self.output.note(&format!("There are more: add --cursor {cursor}"));
         }
@@ -164,6 +196,7 @@ impl Commands<'_> {
     }
 
     async fn request(&self, run_id: &RunId, verb: &str) -> Result<Exit, ApiError> {
+        let _busy = Busy::with("waiting for the run to stop");
         post::<RunSummary>(self.client, &["runs", run_id.as_str(), verb], &json!({}), None).await?;
         tended(self.client, run_id, self.show(run_id, REQUEST_HOLD)).await
     }
@@ -192,7 +225,9 @@ impl Commands<'_> {
         let mut pages = Pages::new(self.client, &run, list, scope, follow);
         pages.attempt = attempt.as_deref().unwrap_or_default();
         let mut all = Vec::new();
-        while let Some(items) = pages.next().await? {
+        while !self.output.is_closed()
+            && let Some(items) = pages.next().await?
+        {
             if self.output.json {
                 all.extend(items);
             } else {
@@ -212,6 +247,9 @@ impl Commands<'_> {
             cursor = page["next_cursor"].as_str().map(String::from);
         }
         self.output.result(&json!({"files": files}), || files.iter().map(render::file).collect());
+        if files.is_empty() {
+            self.output.note("The run has left no files.");
+        }
         Ok(Exit::Done)
     }
 
@@ -237,7 +275,9 @@ impl Commands<'_> {
         let mut body = self.client.send(Method::GET, &url, &[], Bytes::new()).await?;
         let unwritable = |error| local(to.as_deref().unwrap_or("stdout".as_ref()).display(), error);
         let mut file = to.as_ref().map(std::fs::File::create).transpose().map_err(unwritable)?;
-        while let Some(frame) = body.frame().await {
+        while !self.output.is_closed()
+            && let Some(frame) = body.frame().await
+        {
             let frame = frame.map_err(|error| local(format!("{path} is incomplete"), error))?;
             let bytes = frame.into_data().unwrap_or_default();
             match &mut file {

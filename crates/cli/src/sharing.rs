@@ -3,8 +3,11 @@
 use axum::http::Method;
 use botferry_engine::lifecycle::{Concurrency, Overlap, Priority};
 use botferry_publisher::ApiError;
-use clap::{ArgGroup, Args, Subcommand};
-use serde::de::{DeserializeOwned, IntoDeserializer as _, value::Error};
+use clap::{
+    ArgGroup, Args, Subcommand,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
@@ -17,14 +20,15 @@ const UNLIMITED: &str = "unlimited";
 
 #[derive(Args)]
 pub struct Sharing {
-    /// low, normal or high [default: normal]
-    #[arg(long, value_parser = word::<Priority>)]
+    /// Which runs go first [default: normal]
+    #[arg(long, value_parser = one_of::<Priority>(["low", "normal", "high"]))]
     pub priority: Option<Priority>,
     /// Of the runs with this key, one is under way at a time
     #[arg(long, value_name = "KEY")]
     concurrency_key: Option<String>,
-    /// What to do if the key is in use: queue, skip or replace [default: queue]
-    #[arg(long, value_name = "POLICY", value_parser = word::<Overlap>, requires = "concurrency_key")]
+    /// What to do if the key is in use [default: queue]
+    #[arg(long, value_name = "POLICY", requires = "concurrency_key")]
+    #[arg(value_parser = one_of::<Overlap>(["queue", "skip", "replace"]))]
     concurrency_policy: Option<Overlap>,
     /// End the run as timed out once a pause has lasted this long, such as 12h
     #[arg(long, value_name = "DURATION")]
@@ -38,8 +42,11 @@ impl Sharing {
     }
 }
 
-fn word<T: DeserializeOwned>(text: &str) -> Result<T, Error> {
-    T::deserialize(text.into_deserializer())
+fn one_of<T>(words: [&'static str; 3]) -> impl TypedValueParser<Value = T>
+where
+    T: DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| serde_json::from_value(word.into()))
 }
 
 fn count(text: &str) -> Result<Value, &'static str> {

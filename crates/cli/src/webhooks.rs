@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use axum::http::Method;
 use botferry_publisher::{ApiError, WebhookFormat, WebhookRequest};
-use botferry_types::Name;
+use botferry_types::{Name, RunId};
 use bytes::Bytes;
 use clap::{Args, Subcommand, ValueEnum};
 use serde_json::{Value, json};
@@ -59,8 +59,9 @@ pub enum Webhooks {
 pub enum Callbacks {
     /// List callbacks, those of the newest run first
     List {
+        /// Only those of this run
         #[arg(long)]
-        run: Option<String>,
+        run: Option<RunId>,
         #[command(flatten)]
         page: Page,
     },
@@ -226,7 +227,7 @@ pub async fn callbacks(
         Callbacks::List { run, page } => {
             let listing = Listing {
                 path: &["callbacks"],
-                filters: &[("run", run)],
+                filters: &[("run", run.map(|id| id.to_string()))],
                 items: "callbacks",
                 columns: &["id", "event", "receiver", "status", "attempts", "reason/message"],
             };

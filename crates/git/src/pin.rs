@@ -11,6 +11,8 @@ use crate::{Access, Command, GitError, Remote, check_ref, command::init, is_comm
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(20);
 /// About 200,000 branches and tags. A publisher holds many such lists at once.
 const LISTING_BYTES_MAX: u64 = 16 << 20;
+/// Holds what a user's clone has on top of its default branch, so that the two can be compared.
+const BRANCH_ON_TOP: &str = "uncommitted";
 const HEADS: &str = "refs/heads/";
 const ORIGIN: &str = "refs/remotes/origin/";
 
@@ -100,7 +102,22 @@ impl Access {
         let is_clone = self.remote.local_path().is_some_and(|path| path.join(".git").exists());
         let default_branch =
             refs.default_of_clone().filter(|_| is_clone).or_else(|| refs.current());
+        let branch = match &default_branch {
+            Some(default)
+                if is_clone
+                    && branch.as_ref() == Some(&default.name)
+                    && self.is_on_top(&commit, &default.commit).await =>
+            {
+                Some(BRANCH_ON_TOP.into())
+            }
+            _ => branch,
+        };
         Ok(Pin { commit, branch, default_branch, tags: refs.tags() })
+    }
+
+    async fn is_on_top(&self, commit: &str, tip: &str) -> bool {
+        let Some(path) = self.remote.local_path().filter(|_| commit != tip) else { return false };
+        Command::new(path, &["merge-base", "--is-ancestor", tip, commit]).bytes().await.is_ok()
     }
 
     /// What a checkout calls `origin`.

@@ -14,9 +14,8 @@ use crate::{
 /// A message quotes users' text, which can be of any length.
 const MESSAGE_CHARS_MAX: usize = 600;
 
-/// Looking for a near miss takes time in proportion to the candidates and to the names' lengths.
+/// Looking for a near miss takes time in proportion to the candidates.
 const SUGGESTION_CANDIDATES_MAX: usize = 500;
-const SUGGESTION_BYTES_MAX: usize = 64;
 
 #[derive(Default)]
 pub struct Report {
@@ -70,17 +69,9 @@ impl Report {
         known: impl IntoIterator<Item = S>,
     ) {
         let known = known.into_iter();
-        let affordable = !self.is_full(code)
-            && name.len() <= SUGGESTION_BYTES_MAX
-            && known.size_hint().0 <= SUGGESTION_CANDIDATES_MAX;
-        let nearest = known
-            .take_while(|_| affordable)
-            .filter(|other| other.as_ref().len().abs_diff(name.len()) <= 2)
-            .map(|other| (strsim::osa_distance(name, other.as_ref()), other.as_ref().to_owned()))
-            .filter(|(distance, _)| *distance <= (name.len() / 3).min(2))
-            .min();
-        match nearest {
-            Some((_, other)) => {
+        let affordable = !self.is_full(code) && known.size_hint().0 <= SUGGESTION_CANDIDATES_MAX;
+        match botferry_types::nearest(name, known.take_while(|_| affordable)) {
+            Some(other) => {
                 self.add_hinted(code, span, message, &format!("did you mean `{other}`?"));
             }
             None => self.add(code, span, message),

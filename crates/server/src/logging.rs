@@ -22,7 +22,11 @@ pub struct LogSettings {
 pub fn start_logging(default_filter: &str, format: LogFormat) {
     let filter = EnvFilter::try_from_env("BOTFERRY_LOG").unwrap_or_else(|_| default_filter.into());
     let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    // It would report a closed stderr on stderr, and panic.
+    let log = tracing_subscriber::fmt()
+        .log_internal_errors(false)
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr);
     match format {
         LogFormat::Text => log.with_ansi(colour).with_target(false).init(),
         LogFormat::Json => log.json().flatten_event(true).init(),

@@ -6,9 +6,11 @@
 mod coded;
 mod digest;
 mod names;
+mod nearest;
 mod timestamp;
 
 pub use coded::{Coded, error_chain, steers_terminal};
 pub use digest::{Digest, Hasher, InvalidDigest};
 pub use names::{InvalidName, Name, PoolName, RunId, RunKey, RunnerId, Tenant};
+pub use nearest::nearest;
 pub use timestamp::Timestamp;

@@ -105,7 +105,7 @@ impl Caller {
     pub fn require_all_bots(&self, action: &str) -> Result<(), ApiError> {
         let Some(bots) = &self.bots else { return Ok(()) };
         let message = format!("a token that is limited to `{}` cannot {action}", bots.join("`, `"));
-        Err(ApiError::new("forbidden", message))
+        Err(ApiError::new("forbidden", message).hint("use a token that was made without `--bot`"))
     }
 
     pub fn may_launch(&self, request: &LaunchRequest) -> Result<(), ApiError> {

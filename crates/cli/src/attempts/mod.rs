@@ -68,6 +68,20 @@ pub enum Command {
     },
 }
 
+impl Command {
+    pub fn runs(&mut self) -> Vec<&mut RunId> {
+        match self {
+            Self::Attempts { run }
+            | Self::Workflow { of: Attempted { run, .. } }
+            | Self::Pull { of: Attempted { run, .. }, .. }
+            | Self::Export { run, .. }
+            | Self::Verify { subject: Subject::Run(run) } => vec![run],
+            Self::Diff { run, other, .. } => [run].into_iter().chain(other).collect(),
+            Self::Verify { subject: Subject::File(_) } => Vec::new(),
+        }
+    }
+}
+
 pub async fn execute(client: &Client, output: &Output, command: Command) -> Result<Exit, ApiError> {
     match command {
         Command::Attempts { run } => list(client, output, &run).await,

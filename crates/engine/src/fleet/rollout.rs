@@ -107,7 +107,7 @@ impl Coded for FleetRefusal {
             Self::WouldStrand { epoch, .. } => {
                 format!(
                     "start them with BOTFERRY_EPOCH={epoch}, check their /readyz, \
-                 and release any hold on them"
+                 and release any hold on them. If a pool is a mistake, cancel its queued runs"
                 )
             }
             Self::TooManyLimits => {

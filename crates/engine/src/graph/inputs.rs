@@ -6,7 +6,7 @@ use botferry_lang::{
     Plan,
     plan::{Budget, Preset, Timeout, Type, Var, Workflow, parse_duration},
 };
-use botferry_types::Coded;
+use botferry_types::{Coded, nearest};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -57,11 +57,12 @@ impl Coded for InputError {
 
     fn hint(&self) -> Option<String> {
         match self {
-            Self::UnknownVar { declared, .. }
-            | Self::UnknownPreset { declared, .. }
-            | Self::UnknownAnswer { declared, .. } => Some(match declared.as_slice() {
-                [] => "it declares none".into(),
-                names => format!("it declares {}", names.join(", ")),
+            Self::UnknownVar { name, declared }
+            | Self::UnknownPreset { name, declared }
+            | Self::UnknownAnswer { name, declared, .. } => Some(match nearest(name, declared) {
+                Some(meant) => format!("did you mean `{meant}`?"),
+                None if declared.is_empty() => "it declares none".into(),
+                None => format!("it declares {}", declared.join(", ")),
             }),
             Self::MissingAttachment { .. } => Some(
                 "put one in attachments/, and name it under `attachments` in manifest.yaml".into(),
