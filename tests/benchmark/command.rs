@@ -11,7 +11,7 @@ use tokio::process::Command;
 use crate::bots::Bot;
 
 /// Also returns what it printed.
-async fn time(command: &mut Command) -> Result<(Duration, Vec<u8>)> {
+pub async fn time(command: &mut Command) -> Result<(Duration, Vec<u8>)> {
     let began = Instant::now();
     let output = tokio::time::timeout(PATIENCE, command.output()).await??;
     let time = began.elapsed();

@@ -9,6 +9,8 @@ mod bucket;
 mod bundles;
 mod command;
 mod comparison;
+mod load;
+mod places;
 mod processes;
 mod report;
 mod stage;
@@ -17,7 +19,7 @@ mod workloads;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -26,8 +28,8 @@ use crate::bundles::{S_MAX, S_MEDIUM, S_SMALL};
 use crate::comparison::Comparison;
 use crate::report::Row;
 use crate::workloads::{
-    checkout, checkpoint, cli, drain, growth, history, latency, memory, provenance, shipping,
-    validate,
+    backlog, checkout, checkpoint, cli, cost, drain, fan_out, fleet, growth, history, latency,
+    live, memory, provenance, reading, shipping, validate, watchers,
 };
 
 const INTERRUPTED: u8 = 130;
@@ -85,6 +87,20 @@ enum Workload {
     Resolve,
     /// What provenance adds to W2, and to a W2 whose steps each write a file
     Recording,
+    /// The cost per item in fan-outs of 1,000 tools or subbots, against 100
+    FanOut,
+    /// The commands that read a run of 50,000 events, or of large logs or outputs
+    Reading,
+    /// 1,000 event streams, and 1,000 held replies
+    Watchers,
+    /// 1,000 live runs on one runner
+    Live,
+    /// 100,000 queued runs, against 10,000
+    Backlog,
+    /// Four publishers and sixteen runners, idle and at work
+    Fleet,
+    /// The writes, messages and bytes of one run
+    Cost,
 }
 
 impl Settings {
@@ -93,6 +109,7 @@ impl Settings {
     }
 
     async fn measure(&self, workload: Workload) -> Result<Vec<Row>> {
+        let window = |seconds| Duration::from_secs(self.choose(seconds, 1) as u64);
         match workload {
             Workload::Latency => latency::of_botferry(self.choose(500, 3)).await,
             Workload::DrainW1 => drain::of_botferry(&bots::w1(), self.choose(5000, 100)).await,
@@ -114,6 +131,15 @@ impl Settings {
                 provenance::resolve(self.choose(20_000, 200), self.choose(201, 3)).await
             }
             Workload::Recording => provenance::recording(self.choose(61, 2)).await,
+            Workload::FanOut => fan_out::measure(self.choose(100, 10), self.choose(3, 1)).await,
+            Workload::Reading => {
+                reading::measure(self.choose(5000, 100), self.choose(6, 1), self.choose(3, 1)).await
+            }
+            Workload::Watchers => watchers::measure(self.choose(1000, 20), window(5)).await,
+            Workload::Live => live::measure(self.choose(1000, 20), window(20)).await,
+            Workload::Backlog => backlog::measure(self.choose(10_000, 100), window(20)).await,
+            Workload::Fleet => fleet::measure(self.choose(1000, 200), window(10)).await,
+            Workload::Cost => cost::measure(self.choose(50, 3)).await,
             Workload::Checkpoint => checkpoint::measure().await,
         }
     }

@@ -5,6 +5,7 @@
 
 mod gate;
 mod observe;
+mod profile;
 mod runs;
 mod secrets;
 mod site;
@@ -12,6 +13,7 @@ mod tap;
 
 pub use gate::{Gate, Visitor};
 pub use observe::{Bucket, Letter, Queues};
+pub use profile::{Profile, Write};
 pub use runs::{assert_mentions, column, id, noise, one_tool, operations, result};
 pub use site::{Printed, Site, write_file};
 pub use tap::Tap;

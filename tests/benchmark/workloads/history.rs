@@ -12,12 +12,11 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::bots;
+use crate::load::{BATCH_LAUNCHES, BATCHES_AT_ONCE, launch_many};
 use crate::report::{Row, Samples};
 use crate::stage::settle;
 
 const FACTOR: usize = 10;
-const BATCH_LAUNCHES: usize = 500;
-const BATCHES_AT_ONCE: usize = 2;
 /// The length of each list, and so the number of runs that the filters match.
 const PAGE_RUNS: usize = 50;
 const LISTS: [(&str, &str); 3] =
@@ -44,13 +43,8 @@ impl Store {
         }
         let (launch, runner) = (labelled("new"), cluster.start_runner().await?);
         let batch = async |first: usize| {
-            let request = json!({"launches": vec![&launch; BATCH_LAUNCHES.min(runs - first)]});
-            let reply = api.post("/api/runs/batch", &request).await?.success()?;
-            let results = reply["results"].as_array().context("no results")?;
-            let refused = results.iter().find(|result| result["status"] != 202);
-            ensure!(refused.is_none(), "a launch was refused: {refused:?}");
-            let last = results.last().and_then(|result| result["run"]["run_id"].as_str());
-            let last = api.wait(last.context("no run")?).await?;
+            let run_ids = launch_many(api, &launch, BATCH_LAUNCHES.min(runs - first)).await?;
+            let last = api.wait(run_ids.last().context("no run")?).await?;
             ensure!(last["status"] == "completed", "a run did not complete: {last}");
             Ok(())
         };
