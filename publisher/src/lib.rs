@@ -4,6 +4,7 @@
 //! [`Upkeep`] if it fails, so a publisher can be killed at any moment.
 
 mod access;
+mod activity;
 mod attempts;
 mod audit;
 mod bots;
@@ -88,6 +89,7 @@ pub struct Publisher {
     is_member: AtomicBool,
     recent_census: fleet::RecentCensus,
     access: access::Access,
+    activity: activity::Activity,
     egress: Egress,
     git: botferry_git::Rules,
     author: Author,
@@ -116,6 +118,7 @@ impl Publisher {
             is_member: false.into(),
             recent_census: Default::default(),
             access: access::Access::new(&options.admin_token, options.issuers),
+            activity: Default::default(),
             git: options.git,
             author: options.author,
             egress: Egress::new(options.addresses),

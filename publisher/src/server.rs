@@ -13,7 +13,7 @@ use axum::{
 use botferry_server::Probes;
 use tokio::sync::watch;
 
-use crate::{ApiError, Publisher, Upkeep};
+use crate::{ApiError, Publisher, Upkeep, http::console};
 
 /// How long a silent broker can delay readiness at the start.
 const FIRST_PING_TIME_MAX: Duration = Duration::from_secs(3);
@@ -43,7 +43,7 @@ impl Publisher {
                 }
             }
         });
-        let router = self.router().layer(gate).merge(probes.router());
+        let router = self.router().layer(gate).merge(probes.router()).merge(console::router());
         let (url, server) = botferry_server::serve(address, router, self.stopping.clone()).await?;
         Ok((url, async move {
             let work = async {

@@ -8,6 +8,7 @@ use botferry_types::{RunKey, error_chain};
 
 use crate::{
     ApiError, Publisher,
+    activity::SAMPLE_INTERVAL,
     callbacks::Courier,
     gc::{MARKER_INTERVAL, mark_bucket},
     relay::Relay,
@@ -59,6 +60,7 @@ impl Upkeep {
             outbox.record_confirms(),
             self.publisher.collect_garbage_periodically(),
             repeat!("marking the bucket", MARKER_INTERVAL, mark_bucket(ledger, None)),
+            repeat!("sampling activity", SAMPLE_INTERVAL, self.publisher.activity.sample(ledger)),
             repeat!("the relay", PASS_INTERVAL, unconfirmed.send_unconfirmed()),
             repeat!("the check for lost messages", LOST_MESSAGE_INTERVAL, lost.send_lost()),
             repeat!("firing schedules", PASS_INTERVAL, timekeeper.fire_due()),

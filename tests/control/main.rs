@@ -14,4 +14,5 @@ mod routes;
 mod schedules;
 mod secrets;
 mod sharing;
+mod sign_in;
 mod webhooks;

@@ -14,7 +14,13 @@ use crate::callers::{admin_of_new, done, holder};
 pub const NAME: &str = "owned-thing";
 const ROLES: [&str; 4] = ["view", "launch", "admin", "platform"];
 /// The routes without a role. Adding one is a decision.
-const OPEN: &[&str] = &["GET /api/openapi.json", "POST /api/hooks/{tenant}/{name}"];
+const OPEN: &[&str] = &[
+    "GET /api/openapi.json",
+    "POST /api/hooks/{tenant}/{name}",
+    "GET /api/sign-in",
+    "POST /api/sign-in",
+    "POST /api/sign-out",
+];
 /// Beside those under a run, the routes that serve a token that is limited to bots.
 const LIMITED: &[&str] = &[
     "GET /api/whoami",
@@ -120,7 +126,7 @@ impl Stage {
             let filled = template.split('/').map(|part| match part {
                 "{id}" => run.clone(),
                 "{digest}" => format!("sha256:{}", "0".repeat(64)),
-                "{version}" => "1".into(),
+                "{version}" | "{seq}" => "1".into(),
                 "{name}" if template.starts_with("/api/callbacks/") => format!("{run}-0000000001"),
                 _ if part.starts_with('{') => NAME.into(),
                 _ => part.into(),

@@ -142,10 +142,11 @@ fn wrong_values_are_refused_by_name() {
 }
 
 #[test]
-fn the_ingress_publishes_only_what_needs_a_token() {
+fn the_ingress_publishes_the_api_and_the_console_alone() {
     let chart = Manifests::of(example("production.values.yaml"));
     let paths = items(&chart.spec("Ingress", "botferry")["rules"][0]["http"]["paths"]);
-    assert_eq!(Vec::from_iter(paths.iter().map(|path| text(&path["path"]))), ["/api"]);
+    let paths = paths.iter().map(|path| (text(&path["path"]), text(&path["pathType"])));
+    assert_eq!(Vec::from_iter(paths), [("/", "Exact"), ("/api", "Prefix"), ("/console", "Prefix")]);
 }
 
 #[test]

@@ -180,8 +180,9 @@ pub async fn dev(output: &Output, target: &Target, listen: &str) -> Result<Exit,
     let (url, server) = listening.map_err(|error| local("cannot serve", error))?;
     let executing = embedded.execute(output, PoolName::default())?;
     let token = &embedded.token;
-    output.result(&json!({"url": url, "token": token}), || {
-        format!("export BOTFERRY_URL={url} BOTFERRY_TOKEN={token}\n")
+    let console = format!("{url}{}", embedded.publisher.invite(token));
+    output.result(&json!({"url": url, "token": token, "console": console}), || {
+        format!("export BOTFERRY_URL={url} BOTFERRY_TOKEN={token}\n# The console, with a link that signs in once:\n# {console}\n")
     });
     let stop = embedded.stopping.clone();
     tokio::spawn(async move {

@@ -8,4 +8,4 @@ mod seal;
 pub use forms::MASKED_BYTES_MIN;
 pub use keyring::{KeyError, Keyring};
 pub use mask::{Masker, Masking};
-pub use seal::{KeyId, Sealed};
+pub use seal::{Key, KeyId, Sealed};

@@ -28,7 +28,7 @@ pub struct Sealed {
 }
 
 #[derive(Clone)]
-pub(crate) struct Key([u8; KEY_BYTES]);
+pub struct Key([u8; KEY_BYTES]);
 
 impl Key {
     pub fn random() -> Self {

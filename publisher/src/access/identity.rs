@@ -9,7 +9,12 @@ use axum::http::{HeaderMap, header::AUTHORIZATION};
 use botferry_types::{Digest, Tenant, Timestamp, error_chain};
 use quick_cache::sync::Cache;
 
-use super::{Caller, Issuers, Role, tokens};
+use super::{
+    Caller, Issuers, Role,
+    browser::{SIGN_IN_COOKIE, TENANT_COOKIE, check_site, cookie},
+    sign_in::{self, Invitation},
+    tokens,
+};
 use crate::{ApiError, Publisher};
 
 pub const TENANT_HEADER: &str = "Botferry-Tenant";
@@ -28,6 +33,7 @@ pub struct Access {
     callers: Cache<Digest, (Instant, Caller)>,
     /// Those seen to exist. None is ever removed.
     pub(super) tenants: Cache<Tenant, ()>,
+    pub(super) invitation: Invitation,
 }
 
 impl Access {
@@ -37,12 +43,21 @@ impl Access {
             issuers,
             callers: Cache::new(REMEMBERED_MAX),
             tenants: Cache::new(REMEMBERED_MAX),
+            invitation: Invitation::default(),
         }
+    }
+
+    pub(super) fn forget_credential(&self, text: &str) {
+        self.callers.remove(&Digest::of(text));
     }
 
     pub(super) fn forget(&self, actor: &str) {
         self.callers.retain(|_, (_, caller)| caller.actor != actor);
     }
+}
+
+fn admin() -> Caller {
+    Caller::new(Tenant::default(), "admin", Role::Platform)
 }
 
 pub(super) fn unauthorized(message: impl Into<String>) -> ApiError {
@@ -54,7 +69,7 @@ pub(super) fn invalid_token() -> ApiError {
     unauthorized("the token is not valid")
 }
 
-pub fn bearer(headers: &HeaderMap) -> Result<&str, ApiError> {
+pub(super) fn bearer(headers: &HeaderMap) -> Result<&str, ApiError> {
     let header = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
     match header.and_then(|header| header.split_once(' ')) {
         Some((_, token)) if token.len() > TOKEN_BYTES_MAX => {
@@ -65,15 +80,35 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str, ApiError> {
     }
 }
 
+/// A token, or a cookie that stands for one.
+#[derive(Clone, Copy)]
+pub struct Credential<'a> {
+    pub text: &'a str,
+    pub is_cookie: bool,
+}
+
+pub fn credential(headers: &HeaderMap, only_reads: bool) -> Result<Credential<'_>, ApiError> {
+    bearer(headers).map(|text| Credential { text, is_cookie: false }).or_else(|refusal| {
+        let text = cookie(headers, SIGN_IN_COOKIE).filter(|text| text.starts_with(sign_in::PREFIX));
+        let text = text.ok_or(refusal)?;
+        check_site(headers, only_reads).map(|()| Credential { text, is_cookie: true })
+    })
+}
+
 impl Publisher {
     /// The token's holder, in the tenant that the request names or else in its own.
-    pub(crate) async fn authenticate(&self, headers: &HeaderMap) -> Result<Caller, ApiError> {
-        let caller = self.identify(bearer(headers)?).await?;
-        let Some(named) = headers.get(TENANT_HEADER) else { return Ok(caller) };
-        let tenant: Tenant =
-            String::from_utf8_lossy(named.as_bytes()).parse().map_err(|error| {
-                ApiError::invalid(format!("`{TENANT_HEADER}`: {}", error_chain(&error)))
-            })?;
+    pub(crate) async fn authenticate(
+        &self,
+        credential: Credential<'_>,
+        headers: &HeaderMap,
+    ) -> Result<Caller, ApiError> {
+        let caller = self.identify(credential.text).await?;
+        let chosen = || cookie(headers, TENANT_COOKIE).filter(|_| credential.is_cookie);
+        let named = headers.get(TENANT_HEADER).map(|named| named.as_bytes());
+        let Some(named) = named.or_else(|| chosen().map(str::as_bytes)) else { return Ok(caller) };
+        let tenant: Tenant = String::from_utf8_lossy(named).parse().map_err(|error| {
+            ApiError::invalid(format!("`{TENANT_HEADER}`: {}", error_chain(&error)))
+        })?;
         if tenant != caller.tenant && caller.role != Role::Platform {
             let message = format!("the token acts only in tenant `{}`", caller.tenant);
             return Err(ApiError::new("forbidden", message));
@@ -92,11 +127,11 @@ impl Publisher {
         }
     }
 
-    async fn identify(&self, token: &str) -> Result<Caller, ApiError> {
+    pub(super) async fn identify(&self, token: &str) -> Result<Caller, ApiError> {
         // Digests are compared, so the time that it takes says nothing about the token.
         let (digest, callers) = (Digest::of(token), &self.access.callers);
         if digest == self.access.admin_token {
-            return Ok(Caller::new(Tenant::default(), "admin", Role::Platform));
+            return Ok(admin());
         }
         let caller = match callers.get(&digest).filter(|(at, _)| at.elapsed() < MEMORY) {
             Some((_, caller)) => caller,
@@ -105,7 +140,12 @@ impl Publisher {
                 let look_up = async {
                     let began = Instant::now();
                     // Boxed, so that this rare path does not enlarge every request's future.
-                    Box::pin(self.look_up(token)).await.map(|caller| (began, caller))
+                    let caller = if token.starts_with(sign_in::PREFIX) {
+                        Box::pin(self.signed_in_with(token)).await
+                    } else {
+                        Box::pin(self.look_up(token)).await
+                    };
+                    caller.map(|caller| (began, caller))
                 };
                 callers.get_or_insert_async(&digest, look_up).await?.1
             }
@@ -118,7 +158,10 @@ impl Publisher {
         }
     }
 
-    async fn look_up(&self, token: &str) -> Result<Caller, ApiError> {
+    pub(super) async fn look_up(&self, token: &str) -> Result<Caller, ApiError> {
+        if Digest::of(token) == self.access.admin_token {
+            return Ok(admin());
+        }
         if token.starts_with(tokens::PREFIX) {
             return self.holder_of(token).await;
         }

@@ -83,7 +83,7 @@ impl Publisher {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct WhoAmI {
+pub struct WhoAmI {
     tenant: Tenant,
     /// As the audit log names the caller.
     actor: String,
@@ -92,8 +92,14 @@ struct WhoAmI {
     expires_at: Option<Timestamp>,
 }
 
-async fn whoami(Caller { tenant, actor, role, bots, expires_at, .. }: Caller) -> Json<WhoAmI> {
-    Json(WhoAmI { tenant, actor, role, bots, expires_at })
+impl From<Caller> for WhoAmI {
+    fn from(Caller { tenant, actor, role, bots, expires_at, .. }: Caller) -> Self {
+        Self { tenant, actor, role, bots, expires_at }
+    }
+}
+
+async fn whoami(caller: Caller) -> Json<WhoAmI> {
+    Json(caller.into())
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

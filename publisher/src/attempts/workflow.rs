@@ -17,6 +17,7 @@ use serde_json::{Map, Value};
 use super::attempt_named;
 use crate::{
     ApiError, Publisher,
+    bots::{DeclaredVar, declared_vars},
     http::{
         Shared,
         extract::{Parameters, Target},
@@ -37,11 +38,12 @@ pub struct WorkflowView {
     pub plan: Digest,
     /// The changes that led to `plan`, oldest first.
     pub plan_deltas: Vec<PlanDelta>,
-    /// This and the next four are of the run's own workflow, which for a child is not the entry's.
+    /// This and the next five are of the run's own workflow, which for a child is not the entry's.
     pub workflow_hash: Digest,
     pub name: String,
     pub path: String,
     pub budget: Map<String, Value>,
+    pub vars: Vec<DeclaredVar>,
     pub graph: Drawing,
     pub collection: Snapshot,
     pub sources: Vec<SourceFile>,
@@ -195,6 +197,7 @@ pub async fn show(
         name: workflow.name.clone(),
         path: workflow.path.clone(),
         budget,
+        vars: declared_vars(workflow),
         graph: plan.drawing(workflow),
         collection,
         sources: publisher.shelf.in_turn(move || sources(layers)).await?,

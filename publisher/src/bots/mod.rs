@@ -3,6 +3,7 @@
 mod authority;
 mod change;
 mod history;
+mod inputs;
 mod routes;
 
 use botferry_engine::lifecycle::Tier;
@@ -11,6 +12,7 @@ use botferry_types::Tenant;
 pub use self::{
     authority::{Changes, Lookups, Resolver},
     history::StoredBot,
+    inputs::{DeclaredVar, declared_vars},
     routes::routes,
 };
 

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     authority::tiers,
     history::{BotVersion, StoredBot},
-    tier_of,
+    inputs, tier_of,
 };
 use crate::{
     ApiError, Caller, Publisher,
@@ -34,6 +34,10 @@ const PAGE_ITEMS_DEFAULT: usize = 100;
 pub fn routes(routes: &mut Routes) {
     routes.add("GET /api/bots", Role::View, "list_bots", "The bots that have a name", list);
     routes.add("GET /api/bots/{name}", Role::View, "get_bot", "A bot and its versions", show);
+    let summary = "What a launch of a bot can set";
+    routes
+        .add("GET /api/bots/{name}/inputs", Role::View, "get_bot_inputs", summary, inputs::show)
+        .checks_bots();
     let summary = "Store an uploaded layer as a bot's current version";
     routes.add("POST /api/bots/{name}/versions", Role::Admin, "push_bot", summary, push);
     let summary = "Make another kept version the current one";

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use axum::{
     body::{Body, HttpBody as _},
     extract::{FromRequestParts as _, Request, State},
-    http::{Method, request::Parts},
+    http::{HeaderValue, Method, header::CACHE_CONTROL, request::Parts},
     middleware::Next,
     response::Response,
 };
@@ -16,8 +16,8 @@ use futures::{StreamExt as _, stream};
 
 use super::extract::{Parameters, Target};
 use crate::{
-    ApiError, Publisher,
-    access::{Role, bearer},
+    ApiError, Caller, Publisher,
+    access::{Role, credential},
     request::Nothing,
 };
 
@@ -32,18 +32,27 @@ pub struct Rules {
     pub reads_query: bool,
 }
 
+impl Rules {
+    pub fn admit(self, caller: &Caller, only_reads: bool) -> Result<(), ApiError> {
+        caller.require(self.role)?;
+        if self.checks_bots || (self.names_run && only_reads) {
+            return Ok(());
+        }
+        caller.require_all_bots("use this route")
+    }
+}
+
 pub async fn guard(
     State((publisher, rules)): State<(Arc<Publisher>, Rules)>,
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
     let (mut parts, body) = request.into_parts();
-    let caller = publisher.authenticate(&parts.headers).await?.of_request(&parts);
-    caller.require(rules.role)?;
     let only_reads = matches!(parts.method, Method::GET | Method::HEAD);
-    if !(rules.checks_bots || (rules.names_run && only_reads)) {
-        caller.require_all_bots("use this route")?;
-    }
+    let credential = credential(&parts.headers, only_reads)?;
+    let caller = publisher.authenticate(credential, &parts.headers).await?.of_request(&parts);
+    rules.admit(&caller, only_reads)?;
+    let (token, is_cookie) = (credential.text.to_owned(), credential.is_cookie);
     check_uri(&mut parts, rules).await?;
     let is_limited = caller.bots.is_some();
     parts.extensions.insert(caller);
@@ -54,12 +63,15 @@ pub async fn guard(
     if !only_reads {
         return Ok(next.run(Request::from_parts(parts, body)).await);
     }
-    let token = bearer(&parts.headers)?.to_owned();
-    let response = tokio::select! {
+    let mut response = tokio::select! {
         biased;
         response = next.run(Request::from_parts(parts, body)) => response,
         refusal = publisher.lapse_of(&token) => return Err(refusal),
     };
+    // A shared cache keeps no answer to a token by itself, but may keep one to a cookie.
+    if is_cookie {
+        response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    }
     let is_stream = response.body().size_hint().exact().is_none();
     Ok(if is_stream { response.map(|body| until_lapse(body, publisher, token)) } else { response })
 }

@@ -12,7 +12,7 @@ use axum::{
         sse::{self, KeepAlive, Sse},
     },
 };
-use botferry_engine::lifecycle::{Event, EventKind, Log, OperationView, Status};
+use botferry_engine::lifecycle::{Event, EventKind, Log, OperationView, Status, Stored};
 use botferry_ledger::{EventPage, Found};
 use botferry_types::{RunId, RunKey, Timestamp};
 use futures::{StreamExt as _, TryStreamExt as _, stream};
@@ -21,7 +21,7 @@ use serde_json::json;
 
 use super::{
     Routes, Shared,
-    extract::{Parameters, Target, page_size, position, wait_time},
+    extract::{Parameters, Segments, Target, page_size, position, wait_time},
     openapi::{Described, Operation},
 };
 use crate::{ApiError, Publisher, access::Role::View, attempts::attempt_named};
@@ -42,6 +42,8 @@ pub fn routes(routes: &mut Routes) {
         "A run's operations",
         operations,
     );
+    let summary = "One event, with its output however large";
+    routes.add("GET /api/runs/{id}/events/{seq}", View, "get_event", summary, event);
     routes.add("GET /api/runs/{id}/logs", View, "list_logs", "What a run printed", logs);
 }
 
@@ -201,6 +203,26 @@ async fn events(
     }
     reading.narrow(&mut publisher.ledger.find(&reading.key).await?)?;
     Ok(PageOrStream(event_stream(publisher, Reading { wait: STREAM_WAIT, ..reading })))
+}
+
+async fn event(
+    State(publisher): Shared,
+    Target { key, .. }: Target,
+    Segments(segments): Segments,
+) -> Result<Json<Event>, ApiError> {
+    let seq: u64 = segments["seq"].parse().map_err(|_| ApiError::invalid("`seq` is a number"))?;
+    let found = publisher.ledger.find(&key).await?;
+    let page = publisher.ledger.events(&found, seq.saturating_sub(1), 1, |_| true).await?;
+    let event = page.events.into_iter().find(|it| it.seq == seq && it.run_id == key.run_id);
+    let mut event = event.ok_or_else(|| {
+        ApiError::new("event_not_found", format!("run {} has no event {seq}", key.run_id))
+    })?;
+    if let EventKind::OperationEnded(operation) = &mut event.kind
+        && let Some(digest) = operation.output_blob
+    {
+        operation.output = Some(publisher.ledger.read(&key.tenant, &Stored::Blob(digest)).await?);
+    }
+    Ok(Json(event))
 }
 
 /// Ends once the run has settled, or the attempt is over, and its last event is sent.

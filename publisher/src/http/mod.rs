@@ -1,6 +1,7 @@
 //! The HTTP API. Embedded commands go through this same router, without a socket.
 
 mod audit;
+pub mod console;
 mod emergencies;
 pub mod extract;
 mod files;
@@ -18,13 +19,13 @@ mod table;
 
 use std::sync::Arc;
 
-use axum::Router;
+use axum::{Router, http::Method};
 
 pub use self::{
     files::{Downloads, Listings},
     table::Routes,
 };
-use crate::{ApiError, Publisher};
+use crate::{ApiError, Caller, Publisher};
 
 pub type Shared = axum::extract::State<Arc<Publisher>>;
 
@@ -49,10 +50,19 @@ fn routes() -> Routes {
     crate::usage::routes(&mut routes);
     audit::routes(&mut routes);
     fleet::routes(&mut routes);
+    crate::activity::routes(&mut routes);
     emergencies::routes(&mut routes);
     crate::gc::routes(&mut routes);
     routes.add("GET /api/openapi.json", None, "get_openapi", "This document", openapi::serve);
     routes
+}
+
+/// The ids of the routes with a role whose guard lets this caller pass.
+pub fn operations_open_to(caller: &Caller) -> Vec<&'static str> {
+    let open = routes().0.into_iter().filter(|route| {
+        route.rules().is_some_and(|rules| rules.admit(caller, route.method == Method::GET).is_ok())
+    });
+    open.map(|route| route.id).collect()
 }
 
 impl Publisher {

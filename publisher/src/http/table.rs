@@ -33,6 +33,13 @@ pub struct Route {
 }
 
 impl Route {
+    /// None for a route that takes no token.
+    pub fn rules(&self) -> Option<Rules> {
+        let Self { checks_bots, reads_query, .. } = *self;
+        let names_run = self.path.starts_with("/api/runs/{id}");
+        Some(Rules { role: self.role?, names_run, checks_bots, reads_query })
+    }
+
     /// Describes a header that the handler reads.
     pub fn header(&mut self, name: &'static str, description: &'static str) -> &mut Self {
         self.headers.push((name, description));
@@ -82,10 +89,8 @@ impl Routes {
 
     pub fn into_router(self, publisher: &Arc<Publisher>) -> Router<Arc<Publisher>> {
         self.0.into_iter().fold(Router::new(), |router, route| {
-            let Route { path, role, checks_bots, reads_query, handler, .. } = route;
-            let Some(role) = role else { return router.route(path, handler) };
-            let names_run = path.starts_with("/api/runs/{id}");
-            let rules = Rules { role, names_run, checks_bots, reads_query };
+            let (rules, Route { path, handler, .. }) = (route.rules(), route);
+            let Some(rules) = rules else { return router.route(path, handler) };
             let guard = from_fn_with_state((publisher.clone(), rules), guard);
             router.route(path, handler.route_layer(guard))
         })

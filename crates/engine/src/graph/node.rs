@@ -8,7 +8,7 @@ use botferry_lang::plan::{Expr, Node, NodeId, NodeKind, Router, Timeout};
 use serde_json::{Map, Value};
 
 use super::{
-    Effect, Ending, Machine, Operation, budget, expr,
+    Effect, Ending, Given, Machine, Operation, budget, expr,
     failure::{
         Fault, INVALID_DURATION, MODEL_TIMEOUT, SCHEMA_MISMATCH, TOOL_TIMEOUT, WAIT_TIMEOUT,
     },
@@ -47,8 +47,14 @@ impl Machine {
         if !self.lease(id) || needs_room && !self.tools.admit(id) {
             return Ok(());
         }
+        let is_new = self.strands[id].phase == Phase::Ready;
         self.open(id, node)?;
         let input = self.input(id)?;
+        if is_new && !input.fields.is_empty() {
+            let operation = self.announce(id);
+            let run_id = operation.run_id.clone();
+            self.effects.push(Effect::Given(run_id, Given::of(operation, &input.fields)));
+        }
         let scene = self.scene(id).with(Input::Mapped(&input));
         match &node.kind {
             NodeKind::Tool(_) | NodeKind::Human(_) if consults => self.consult(id, &input),

@@ -8,7 +8,7 @@ use botferry_types::RunId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ModelCall, Rehearsal, Secrets};
+use super::{Given, ModelCall, Rehearsal, Secrets};
 use crate::{Metered, Reason, provenance::Artifact};
 
 /// What a launch chose, checked against the plan. It holds no default, so a resume on edited
@@ -64,6 +64,8 @@ pub struct Operation {
 pub enum Effect {
     /// Said again, after a restore, for each operation that is still open.
     OperationStarted(Operation),
+    /// Said once, after the start of an operation whose edges have a `with`.
+    Given(RunId, Given),
     OperationEnded(Operation, Ending),
     /// Said again, after a restore, for each child that is still live.
     ChildStarted {

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Metered, Reason,
-    graph::{Effect, Ending, Operation, Outcome, Question},
+    graph::{Effect, Ending, Given, Operation, Outcome, Question},
     provenance::Batch,
 };
 
@@ -79,6 +79,7 @@ pub struct Report {
 #[derive(Clone, Debug)]
 pub enum Happening {
     OperationStarted(Operation),
+    Given(RunId, Given),
     OperationCompleted(Operation, Stored),
     OperationFailed(Operation, Reason),
     OperationCancelled(Operation),
@@ -95,6 +96,7 @@ impl Happening {
     pub fn of(effect: &Effect, spill: &mut Spill) -> Option<Self> {
         Some(match effect {
             Effect::OperationStarted(operation) => Self::OperationStarted(operation.clone()),
+            Effect::Given(run_id, given) => Self::Given(run_id.clone(), given.clone()),
             Effect::OperationEnded(operation, ending) => match (operation.clone(), ending) {
                 (ended, Ending::Completed(output)) => {
                     Self::OperationCompleted(ended, spill.store(output))

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, value::RawValue};
 use super::{Attempt, End, PlanDelta, Status, attempt::unrecorded, with_check};
 use crate::{
     Metered, Reason,
+    graph::Given,
     provenance::{AnswerEvidence, Batch},
 };
 
@@ -60,6 +61,8 @@ pub enum EventKind {
         kind: String,
         key: String,
     },
+    /// What the `with` of its edges gave an operation. One that got nothing has no such event.
+    OperationInput(Given),
     OperationEnded(EndedOperation),
     ChildStarted {
         child_run_id: RunId,

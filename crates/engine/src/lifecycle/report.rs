@@ -41,6 +41,9 @@ impl Run {
     fn absorb_one(&mut self, at: Timestamp, happening: &Happening, ends: &HashMap<&str, u64>) {
         match happening {
             Happening::OperationStarted(operation) => self.open(at, operation),
+            Happening::Given(run_id, given) => {
+                self.journal.append(at, run_id, EventKind::OperationInput(given.clone()));
+            }
             Happening::OperationCompleted(operation, output) => {
                 self.losses.clear();
                 self.close(at, operation, OperationStatus::Completed, None, Some(output));

@@ -342,6 +342,7 @@ impl Run {
                 }
                 Effect::StartModel(call) => self.talking.push((*call, None)),
                 Effect::Used(_, used) => log.usage += used.usage,
+                Effect::Given(_, given) => assert!(log.open.contains(&given.key)),
                 Effect::Published(artifact) => assert!(log.open.contains(&artifact.operation.key)),
                 Effect::Notice(notice) => log.notices.push(notice.code),
                 Effect::StopTool(ticket) => {

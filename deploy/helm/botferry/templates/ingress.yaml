@@ -22,11 +22,13 @@ spec:
       http:
         paths:
           # The probes and /metrics need no token, so they stay inside the cluster.
-          - path: /api
-            pathType: Prefix
+          {{- range $path, $type := dict "/" "Exact" "/api" "Prefix" "/console" "Prefix" }}
+          - path: {{ $path }}
+            pathType: {{ $type }}
             backend:
               service:
                 name: {{ quote $.Release.Name }}
                 port: {name: http}
+          {{- end }}
 {{- end }}
 {{- end }}
