@@ -32,15 +32,11 @@ impl Files {
         plan: &Plan,
         site: &Site,
     ) -> Result<Self, LedgerError> {
-        Self::open(
-            ledger,
-            run,
-            site,
-            saved_workspace(run)?,
-            site.workspace().into(),
-            rebuildable(run, plan),
-        )
-        .await
+        let (saved, directory) = (saved_workspace(run)?, site.workspace().into());
+        let files = Self::open(ledger, run, site, saved, directory, rebuildable(run, plan)).await?;
+        // Not so for the scratch directory: an export holds the run's record, and none of those files.
+        files.tracker.lock().expect("no holder panics").carry_small_saves();
+        Ok(files)
     }
 
     pub async fn restore_scratch(

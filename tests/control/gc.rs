@@ -26,7 +26,7 @@ fn hoarder() -> String {
     let edges: String = (1..6).map(|n| format!("  big{n} -> big{}\n", n + 1)).collect();
     format!(
         "vars:\n  pass: string = \"no\"\n{tools}\
-         tool save:\n  command: `echo kept > file; seq 20000 >&2`\n\
+         tool save:\n  command: `echo kept > file; seq 9999 > bulk; seq 20000 >&2`\n\
          subbot part:\n  source: \"part.bot\"\n\
          tool more:\n  command: `echo more > other`\n\
          tool check:\n  command: `test {{{{vars.pass}}}} = yes && cat file other`\n\
@@ -34,6 +34,9 @@ fn hoarder() -> String {
          more -> check\n  check -> done\n"
     )
 }
+
+/// Writes too much for a run's own record, and so stores a pack and an index page.
+const STORE_A_WORKSPACE: &str = "echo kept > file; seq 9999 > bulk; mkdir $(seq 100)";
 
 fn write_hoarder(site: &Site) {
     site.write("job/main.bot", hoarder());
@@ -133,11 +136,11 @@ async fn an_object_without_a_record_goes_in_the_end() {
 #[tokio::test]
 async fn no_layer_or_pack_is_read_and_any_other_blob_that_cannot_be_stops_the_pass() {
     let site = embedded(&[]);
-    site.write_local("src/job/main.bot", one_tool("echo kept > file"));
+    site.write_local("src/job/main.bot", one_tool("yes kept | head -2000 > file"));
     site.json(0, "bots push src/job").await;
     let run = site.json(0, "run job").await;
     let layer = site.json(0, "bots show job").await["versions"][0]["digest"].take();
-    let pack = json!(format!("sha256:{}", hex::encode(Sha256::digest("kept\n"))));
+    let pack = json!(format!("sha256:{}", hex::encode(Sha256::digest("kept\n".repeat(2000)))));
     let needed = blob_files(&site);
     for digest in [layer, pack] {
         fs::write(blob_file(&site, &digest), "damaged").unwrap();
@@ -376,7 +379,7 @@ async fn a_launch_that_the_search_has_missed_keeps_its_blobs() {
 #[tokio::test]
 async fn a_run_that_is_removed_while_it_is_continued_leaves_no_broken_heir() {
     let mut site = Site::cluster().await;
-    site.write("job/main.bot", one_tool("echo kept > file").replace("-> done", "-> fail"));
+    site.write("job/main.bot", one_tool(STORE_A_WORKSPACE).replace("-> done", "-> fail"));
     let parent = site.json(1, "run job").await;
     site.stop_runner();
     // It keeps the code, and leaves the workspace to the parent alone.

@@ -6,10 +6,17 @@ use serde_json::json;
 
 use crate::stage::*;
 
+/// The middle step writes too much for the run's own record, and so needs the blob store.
+const BULKY_STEPS: [Step; 3] = [
+    THREE_STEPS[0],
+    ("second", "echo second >> trail; seq 9999 > bulk; ask second"),
+    THREE_STEPS[2],
+];
+
 /// Kills `service` while a tool runs, and lets the tool end before the service is back.
 async fn a_result_waits_for(mut service: Service, mut stage: Stage) {
     let mut runner = stage.runner_with(&[("BOTFERRY_LEASE", "1h")]).await;
-    let run_id = stage.launch_chain(&THREE_STEPS).await;
+    let run_id = stage.launch_chain(&BULKY_STEPS).await;
     let second = stage.held("second").await;
 
     service.kill();
@@ -76,7 +83,7 @@ async fn cancel_reaches_a_run_that_waits_for_s3() {
     let stage = Stage::new().await;
     let link = Proxy::to(&stage.cluster.s3_endpoint).await.unwrap();
     let _runner = stage.runner_with(&[("BOTFERRY_S3_ENDPOINT", link.url())]).await;
-    let run_id = stage.launch_chain(&THREE_STEPS).await;
+    let run_id = stage.launch_chain(&BULKY_STEPS).await;
     let second = stage.held("second").await;
     link.swallow_replies_from("PUT ");
     second.release().await;
@@ -95,7 +102,7 @@ async fn a_timeout_reaches_a_run_that_waits_for_s3() {
     let stage = Stage::new().await;
     let link = Proxy::to(&stage.cluster.s3_endpoint).await.unwrap();
     let _runner = stage.runner_with(&[("BOTFERRY_S3_ENDPOINT", link.url())]).await;
-    stage.parallel_bot("both", &[("save", "ask save; touch file")], &[("long", "ask long")]);
+    stage.parallel_bot("both", &[("save", "ask save; seq 9999 > file")], &[("long", "ask long")]);
     let run_id = stage.launch_with(json!({"bot": "both", "timeout": "6s"})).await;
     let (save, long) = (stage.held("save").await, stage.held("long").await);
 

@@ -23,6 +23,7 @@ tool make:
     mkdir -p out; seq 300000 > out/big; echo kept > 'out/é x'; : > empty; ln -s out link
     echo long > $(printf '%0150d' 1); echo CLASSIFIED > scrap
     mkdir many; (cd many; touch $(seq 40)); touch late; echo CLASSIFIED too > $PROJECT_SCRATCH_DIR/f
+    mkdir $(seq -f d%g 100)
     seq 5000 >&2; seq 5000
 tool a:
   command: "rm -r scrap many; seq 1 2400"

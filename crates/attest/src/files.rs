@@ -33,6 +33,10 @@ impl<F: FnMut(&Digest) -> io::Result<Result<Vec<u8>, Problem>>> Blobs for Readin
         Err(io::ErrorKind::ReadOnlyFilesystem.into())
     }
 
+    fn settle(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+
     fn get(&mut self, digest: &Digest) -> io::Result<Vec<u8>> {
         self.0(digest)?.map_err(io::Error::other)
     }

@@ -6,29 +6,50 @@ use botferry_engine::lifecycle::Run;
 use botferry_lang::Plan;
 use botferry_types::{Digest, Tenant};
 use botferry_workspace::{Blobs, Saved, WorkspaceError};
-use tokio::runtime::Handle;
+use tokio::{runtime::Handle, task::JoinSet};
 
 use crate::{Blob, Ledger, LedgerError};
+
+/// A capture reads on while these travel. Each holds a pack in memory.
+const UPLOADS_AT_ONCE: usize = 3;
 
 /// Use it only off the runtime's own threads.
 pub struct BlockingBlobs {
     ledger: Ledger,
     tenant: Tenant,
     runtime: Handle,
+    uploads: JoinSet<Result<(), LedgerError>>,
 }
 
 impl Ledger {
     pub fn blocking_blobs(&self, tenant: &Tenant) -> BlockingBlobs {
-        BlockingBlobs { ledger: self.clone(), tenant: tenant.clone(), runtime: Handle::current() }
+        let (ledger, tenant) = (self.clone(), tenant.clone());
+        BlockingBlobs { ledger, tenant, runtime: Handle::current(), uploads: JoinSet::new() }
+    }
+}
+
+impl BlockingBlobs {
+    fn wait_until_left(&mut self, uploads: usize) -> io::Result<()> {
+        while self.uploads.len() > uploads {
+            let ended = self.runtime.block_on(self.uploads.join_next()).expect("one is left");
+            ended?.map_err(io::Error::other)?;
+        }
+        Ok(())
     }
 }
 
 impl Blobs for BlockingBlobs {
     fn put(&mut self, content: Vec<u8>) -> io::Result<Digest> {
         let blob = Blob::new(content);
-        let digest = blob.digest;
-        let stored = self.runtime.block_on(self.ledger.store(&self.tenant, vec![blob]));
-        stored.map(|()| digest).map_err(io::Error::other)
+        let (digest, ledger, tenant) = (blob.digest, self.ledger.clone(), self.tenant.clone());
+        self.wait_until_left(UPLOADS_AT_ONCE - 1)?;
+        self.uploads
+            .spawn_on(async move { ledger.store(&tenant, vec![blob]).await }, &self.runtime);
+        Ok(digest)
+    }
+
+    fn settle(&mut self) -> io::Result<()> {
+        self.wait_until_left(0)
     }
 
     fn get(&mut self, digest: &Digest) -> io::Result<Vec<u8>> {

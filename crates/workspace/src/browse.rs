@@ -1,7 +1,6 @@
 //! Lists and reads a saved workspace without restoring it.
 
 use std::{
-    collections::BTreeSet,
     ffi::OsStr,
     io::Write,
     os::unix::ffi::OsStrExt,
@@ -53,11 +52,10 @@ pub fn list(saved: &Saved, blobs: &mut dyn Blobs) -> Result<Vec<Entry>, Workspac
     Ok(tree.0.into_iter().map(describe).collect())
 }
 
-/// Every blob that a restore, or a save after it, can need. It reads index pages, and no pack.
+/// Every blob that a restore, or a save after it, can need, carried or not. It reads index pages, and no pack.
 pub fn blobs_of(saved: &Saved, blobs: &mut dyn Blobs) -> Result<Vec<Digest>, WorkspaceError> {
     let (_, locations, chain) = index::load(saved, blobs)?;
-    let packs: BTreeSet<_> = locations.values().map(|location| location.pack.digest).collect();
-    Ok(chain.digests().chain(packs).collect())
+    Ok(chain.blobs(&locations))
 }
 
 fn describe(Item { path, node, .. }: Item) -> Entry {
@@ -89,7 +87,7 @@ pub fn read(
     let content = RelativePath::parse(path)
         .and_then(|path| tree.get(&path)?.node.content())
         .ok_or_else(|| WorkspaceError::NoSuchFile(path.into()))?;
-    let mut whole = Hasher::default();
+    let (blobs, mut whole) = (&mut saved.carried.over(blobs), Hasher::default());
     for window in content.chunks().chunks(WINDOW_CHUNKS_MAX) {
         let mut chunks = vec![Vec::new(); window.len()];
         packs::fetch(

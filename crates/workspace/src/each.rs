@@ -58,6 +58,7 @@ pub fn read_each(
     let mut files: Vec<_> = tree.0.iter().filter(|item| item.node.content().is_some()).collect();
     files.sort_by_cached_key(|item| item.node.chunks().first().map(|chunk| locations[chunk].pack));
     let (packs, to_come, unread) = Default::default();
+    let blobs = &mut saved.carried.over(blobs);
     let mut chunks = Chunks { blobs, locations: &locations, packs, to_come, unread };
     for item in files {
         (chunks.to_come, chunks.unread) = (item.node.chunks().iter(), 0..0);

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     BLOB_BYTES_MAX, Blobs, WorkspaceError,
+    carried::{CARRIED_PAGE_WEIGHT_MAX, Carried, Carrier},
     disk::Moment,
     error::damaged,
     limits::Tally,
@@ -35,18 +36,20 @@ const CHAIN_WEIGHT_MAX: usize = 512 << 20;
 /// Leaves room for the header.
 const PAGE_WEIGHT_MAX: usize = BLOB_BYTES_MAX - 128;
 
-/// A workspace as it was at one capture. Its size is constant; the default is an empty workspace.
+/// A workspace as it was at one capture. Its size is bounded; the default is an empty workspace.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Saved {
     format: u32,
     /// The top page.
     index: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Carried::is_empty")]
+    pub(crate) carried: Carried,
 }
 
 impl Default for Saved {
     fn default() -> Self {
-        Self { format: FORMAT, index: None }
+        Self { format: FORMAT, index: None, carried: Carried::default() }
     }
 }
 
@@ -93,8 +96,10 @@ struct Page {
 pub(crate) struct Chain(Vec<Page>);
 
 impl Chain {
-    pub fn digests(&self) -> impl Iterator<Item = Digest> {
-        self.0.iter().map(|page| page.digest)
+    /// Its pages, and the packs in which these chunks lie.
+    pub fn blobs(&self, locations: &Locations) -> Vec<Digest> {
+        let packs: BTreeSet<_> = locations.values().map(|location| location.pack.digest).collect();
+        self.0.iter().map(|page| page.digest).chain(packs).collect()
     }
 
     /// Stores `tree`, which differs from the chain only at `changed`. An error changes nothing.
@@ -103,7 +108,7 @@ impl Chain {
         changed: impl IntoIterator<Item = RelativePath>,
         tree: &Tree,
         locations: &Locations,
-        blobs: &mut dyn Blobs,
+        mut blobs: Carrier,
     ) -> Result<Saved, WorkspaceError> {
         let (kept, paths) = self.plan(changed, tree);
         let mut beneath = self.0[..kept].last().map(|page| page.digest);
@@ -116,12 +121,17 @@ impl Chain {
                 let locations = chunks.map(|chunk| locations[chunk]).collect();
                 blob = encode(&Record { path: path.clone(), node: node.cloned(), locations }, blob);
             }
-            let digest = blobs.put(blob).map_err(WorkspaceError::Blobs)?;
+            let digest = blobs
+                .keep(blob, weight <= CARRIED_PAGE_WEIGHT_MAX)
+                .map_err(WorkspaceError::Blobs)?;
             beneath = Some(digest);
             pages.push(Page { digest, paths, weight });
         }
+        blobs.settle().map_err(WorkspaceError::Blobs)?;
         self.0.splice(kept.., pages);
-        Ok(Saved { format: FORMAT, index: beneath })
+        let (mut carried, named) = (blobs.carried, self.blobs(locations));
+        carried.0.retain(|digest, _| named.contains(digest));
+        Ok(Saved { format: FORMAT, index: beneath, carried })
     }
 
     /// How many pages stay, and the paths to write on top of them.
@@ -194,7 +204,7 @@ pub(crate) fn load(
     if saved.format != FORMAT {
         return Err(WorkspaceError::UnknownFormat(saved.format));
     }
-    let mut newest = BTreeMap::new();
+    let (mut blobs, mut newest) = (saved.carried.over(blobs), BTreeMap::new());
     let (mut pages, mut chain_weight) = (Vec::new(), 0);
     let mut next = saved.index;
     while let Some(digest) = next {
@@ -226,7 +236,12 @@ pub(crate) fn load(
     }
     pages.reverse();
     let (tree, locations) = assemble(newest)?;
-    Ok((tree, locations, Chain(pages)))
+    let chain = Chain(pages);
+    let named = chain.blobs(&locations);
+    if !saved.carried.0.keys().all(|digest| named.contains(digest)) {
+        return Err(damaged("it carries a blob that its index does not name"));
+    }
+    Ok((tree, locations, chain))
 }
 
 fn assemble(

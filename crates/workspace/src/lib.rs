@@ -10,6 +10,7 @@
 mod baseline;
 mod browse;
 mod capture;
+mod carried;
 mod changes;
 mod disk;
 mod each;
@@ -43,9 +44,12 @@ pub use tracker::Tracker;
 
 /// Content-addressed storage. Its errors come back unchanged, as [`WorkspaceError::Blobs`].
 pub trait Blobs {
-    /// Stores at most [`BLOB_BYTES_MAX`] bytes durably.
+    /// Starts to store at most [`BLOB_BYTES_MAX`] bytes.
     fn put(&mut self, content: Vec<u8>) -> io::Result<Digest>;
 
-    /// Returns what was put, verified against its digest.
+    /// Returns once all that was put is durable.
+    fn settle(&mut self) -> io::Result<()>;
+
+    /// Returns what was put and settled, verified against its digest.
     fn get(&mut self, digest: &Digest) -> io::Result<Vec<u8>>;
 }

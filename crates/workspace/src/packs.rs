@@ -5,12 +5,17 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    mem,
+    io, mem,
 };
 
 use botferry_types::Digest;
 
-use crate::{BLOB_BYTES_MAX, Blobs, WorkspaceError, error::damaged, tree::Tree};
+use crate::{
+    BLOB_BYTES_MAX, Blobs, WorkspaceError,
+    carried::{CARRIED_FILES_MAX, CARRIED_PACK_BYTES_MAX, Carrier},
+    error::damaged,
+    tree::Tree,
+};
 
 /// A pack with less live content than this is small.
 const SMALL_PACK_BYTES: u64 = 4 << 20;
@@ -97,20 +102,26 @@ impl<'a> Packer<'a> {
     pub fn finish(
         mut self,
         tree: &Tree,
-        blobs: &mut dyn Blobs,
+        blobs: &mut Carrier,
     ) -> Result<(Locations, HashSet<Digest>), WorkspaceError> {
         let chunks = || tree.0.iter().flat_map(|item| item.node.chunks());
         let mut locations = Locations::with_capacity(self.known.len());
         locations.extend(chunks().filter_map(|chunk| Some((*chunk, *self.known.get(chunk)?))));
 
         let wasteful = wasteful_packs(&locations);
+        // So a carried pack never holds what has been deleted.
+        let moves =
+            |pack: &Pack| wasteful.contains(pack) || blobs.carried.0.contains_key(&pack.digest);
         let mut moving: Vec<_> =
-            locations.iter().filter(|(_, location)| wasteful.contains(&location.pack)).collect();
+            locations.iter().filter(|(_, location)| moves(&location.pack)).collect();
         moving.sort_unstable_by_key(|(_, location)| location.offset);
         let moving = moving.into_iter().map(|(chunk, _)| (*chunk, *chunk));
         fetch(moving, self.known, blobs, |digest, chunk, blobs| self.append(digest, chunk, blobs))?;
 
-        self.flush(blobs)?;
+        let is_small = self.open_pack.len() <= CARRIED_PACK_BYTES_MAX
+            && chunks().filter(|chunk| self.open_chunks.contains_key(chunk)).count()
+                <= CARRIED_FILES_MAX;
+        self.flush(|pack| blobs.keep(pack, is_small))?;
         let written = self.written.keys().copied().collect();
         locations.extend(self.written);
         Ok((locations, written))
@@ -123,19 +134,22 @@ impl<'a> Packer<'a> {
         blobs: &mut dyn Blobs,
     ) -> Result<(), WorkspaceError> {
         if self.open_pack.len() + chunk.len() > BLOB_BYTES_MAX {
-            self.flush(blobs)?;
+            self.flush(|pack| blobs.put(pack))?;
         }
         self.open_chunks.insert(digest, (self.open_pack.len() as u32, chunk.len() as u32));
         self.open_pack.extend_from_slice(chunk);
         Ok(())
     }
 
-    fn flush(&mut self, blobs: &mut dyn Blobs) -> Result<(), WorkspaceError> {
+    fn flush(
+        &mut self,
+        put: impl FnOnce(Vec<u8>) -> io::Result<Digest>,
+    ) -> Result<(), WorkspaceError> {
         if self.open_pack.is_empty() {
             return Ok(());
         }
         let bytes = self.open_pack.len() as u32;
-        let digest = blobs.put(mem::take(&mut self.open_pack)).map_err(WorkspaceError::Blobs)?;
+        let digest = put(mem::take(&mut self.open_pack)).map_err(WorkspaceError::Blobs)?;
         let pack = Pack { digest, bytes };
         for (chunk, (offset, bytes)) in self.open_chunks.drain() {
             self.written.insert(chunk, Location { pack, offset, bytes });

@@ -7,7 +7,7 @@
 use std::{io, os::unix::ffi::OsStrExt as _, path::Path};
 
 use botferry_types::{Digest, Hasher};
-use rustix::fs::{FileType, flistxattr, fstat};
+use rustix::fs::{FileType, Stat, flistxattr, lstat};
 
 use crate::{
     DEPTH_MAX,
@@ -37,14 +37,16 @@ impl Seal {
             return Err(io::Error::other("the file system keeps only whole seconds"));
         }
         outlast(&root, survey.newest)?;
-        survey.finish(&root)
+        survey.finish(&root, lstat(tree)?)
     }
 
     /// False on any change, and on any doubt.
     pub fn holds(&self, tree: &Path, subject: &str) -> bool {
         let found = || {
+            // Opening can widen the mode.
+            let stat = lstat(tree)?;
             let mut root = Directory::open_root(tree)?;
-            Survey::of(&mut root, subject)?.finish(&root)
+            Survey::of(&mut root, subject)?.finish(&root, stat)
         };
         found().is_ok_and(|found| found == *self)
     }
@@ -92,8 +94,7 @@ impl Survey {
     }
 
     /// A move sets the root's change time, so each thing that this time stands for is looked at.
-    fn finish(mut self, root: &Directory) -> io::Result<Seal> {
-        let stat = fstat(root.fd()?)?;
+    fn finish(mut self, root: &Directory, stat: Stat) -> io::Result<Seal> {
         let status = Status::from(stat);
         self.add(&status, [status.modified.seconds.cast_unsigned(), status.modified.nanos.into()]);
         self.hasher.update([stat.st_uid, stat.st_gid].map(u32::to_le_bytes).as_flattened());

@@ -9,6 +9,7 @@ use crate::{
     Blobs, Saved, WorkspaceError,
     baseline::{Baseline, outlast},
     capture::read_tree,
+    carried::Carried,
     changes::{self, Change},
     index::{self, Chain},
     lent::Lent,
@@ -32,6 +33,8 @@ pub struct Tracker {
     tree: Tree,
     locations: Locations,
     chain: Chain,
+    carried: Carried,
+    carries: bool,
     /// Rebuildable directories that the chain still lists. Their absence alone is no change.
     absent: Vec<RelativePath>,
     left_out: Vec<String>,
@@ -59,7 +62,7 @@ impl Tracker {
         let baseline = Baseline::of(dir, &rebuildable)?;
         if !tree.0.is_empty() {
             baseline.make_room(dir, &tree)?;
-            restore(dir, &mut tree, &locations, blobs)?;
+            restore(dir, &mut tree, &locations, &mut saved.carried.over(blobs))?;
         }
         let mut tracker = Self {
             dir: dir.into(),
@@ -69,6 +72,8 @@ impl Tracker {
             tree,
             locations,
             chain,
+            carried: saved.carried.clone(),
+            carries: false,
             absent,
             left_out,
             changes: Vec::new(),
@@ -76,6 +81,11 @@ impl Tracker {
         };
         tracker.outlast_births();
         Ok(tracker)
+    }
+
+    /// Lets a few small files, and small pages, ride in what a capture returns.
+    pub fn carry_small_saves(&mut self) {
+        self.carries = true;
     }
 
     /// Keeps these entries of `directory` out of every capture, whatever they come to hold.
@@ -138,14 +148,16 @@ impl Tracker {
             self.outlast_births();
             return Ok(None);
         }
-        let (locations, written) = packer.finish(&tree, blobs)?;
+        let mut blobs = self.carried.over(blobs);
+        blobs.takes_more = self.carries;
+        let (locations, written) = packer.finish(&tree, &mut blobs)?;
         let moved = (tree.0.iter())
             .filter(|item| item.node.chunks().iter().any(|chunk| written.contains(chunk)))
             .map(|item| item.path.clone());
         let stale = changed.iter().cloned().chain(moved).chain(self.absent.iter().cloned());
         let saved = self.chain.save(stale, &tree, &locations, blobs)?;
         self.changes = changes::between([&self.tree, &tree], &self.baseline, &changed);
-        (self.tree, self.locations) = (tree, locations);
+        (self.tree, self.locations, self.carried) = (tree, locations, saved.carried.clone());
         self.outlast_births();
         self.absent.clear();
         Ok(Some(saved))

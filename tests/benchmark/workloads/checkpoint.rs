@@ -46,7 +46,7 @@ pub async fn measure() -> Result<Vec<Row>> {
     let operations = [
         ("writes 10,000 files of 1 KiB", ""),
         ("changes nothing", "no blob"),
-        ("changes one of them", "that file and an index page"),
+        ("changes one of them", "no blob"),
     ];
     let rows = operations.into_iter().zip(listings.windows(2)).map(|((what, target), pair)| {
         let added = pair[1].iter().filter(|(key, _)| !pair[0].contains_key(*key));

@@ -78,36 +78,40 @@ pub async fn resolve(events: usize, rounds: usize) -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// No two runs write the same bytes, so that each step has a pack to store.
+/// No two runs write the same bytes, so that each step has content to save.
 fn writing_into(directory: &str) -> Bot {
     let command =
         |step| format!("mkdir -p {directory}; echo $BOTFERRY_OPERATION_KEY > {directory}/{step}");
     let commands: Vec<_> = (0..CHAIN_STEPS).map(command).collect();
     let steps: Vec<_> = commands.iter().map(|command| (command.as_str(), "")).collect();
-    Bot::commands(&format!("W2-in-{}", directory.trim_start_matches('.')), &steps)
+    Bot::commands(&format!("W2-in-{}", directory.trim_start_matches(['.', '$'])), &steps)
 }
 
 pub async fn recording(rounds: usize) -> Result<Vec<Row>> {
     let stage = Stage::start().await?;
     let (api, mut bots) = (stage.publisher.api(), Vec::new());
-    for (bot, records) in
-        [(bots::w2(), 0), (writing_into(".git"), 0), (writing_into("out"), CHAIN_STEPS)]
-    {
+    for (bot, records) in [
+        (bots::w2(), 0),
+        (writing_into("$TMPDIR"), 0),
+        (writing_into(".git"), 0),
+        (writing_into("out"), CHAIN_STEPS),
+    ] {
         let bot = stage.warm(bot).await?;
         let page = get(api, &api.run(&bot.launch()).await?, "/records").await?;
         let made = page["records"].as_array().map(Vec::len);
         ensure!(made == Some(records), "{} made {made:?} records", bot.name);
         bots.push(bot);
     }
-    let mut samples = <[Samples; 3]>::default();
+    let mut samples = <[Samples; 4]>::default();
     for _ in 0..rounds {
         for (bot, samples) in bots.iter().zip(&mut samples) {
             samples.push(stage.time_settled(bot).await?);
         }
     }
-    let [plain, unrecorded, recorded] = samples.map(|samples| samples.median());
+    let [plain, unsaved, unrecorded, recorded] = samples.map(|samples| samples.median());
     Ok(vec![
         Row::amount("W2, which gets no record", plain, "ms"),
+        Row::amount("W2 with a file a step, through a shell, not saved", unsaved, "ms"),
         Row::amount("W2 with a file a step, saved but not recorded", unrecorded, "ms"),
         Row::amount("W2 with a file a step, saved and recorded", recorded, "ms"),
         Row::ratio("recorded against not recorded", recorded, unrecorded).target("at most 1.05x"),

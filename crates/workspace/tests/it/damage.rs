@@ -4,7 +4,7 @@
 use std::{fs, os::unix::fs::symlink, path::Path};
 
 use botferry_types::{Coded, Digest};
-use botferry_workspace::{Blobs, DEPTH_MAX, Saved, WorkspaceError, list, read};
+use botferry_workspace::{DEPTH_MAX, Saved, WorkspaceError, list, read};
 use serde_json::json;
 
 use crate::support::*;
@@ -48,11 +48,11 @@ fn saved(index: Option<Digest>) -> Saved {
 /// Restores pages, given bottom first.
 fn restore(pages: Vec<Vec<Record>>) -> Result<Workspace, WorkspaceError> {
     let mut blobs = Memory::default();
-    blobs.put(b"content".into()).unwrap();
+    blobs.plant(b"content".into());
     let top = pages.iter().fold(None, |beneath: Option<Digest>, records| {
         let header = postcard::to_allocvec(&(1u32, beneath)).unwrap();
         let page = records.iter().try_fold(header, |page, it| postcard::to_extend(it, page));
-        Some(blobs.put(page.unwrap()).unwrap())
+        Some(blobs.plant(page.unwrap()))
     });
     Workspace::restore(&saved(top), &[], &mut blobs)
 }
@@ -144,7 +144,7 @@ fn a_mutated_page_is_refused_or_restores_as_it_lists() {
             1 => drop(page.splice(at..at, [0xff; 9])),
             _ => page[at] = rng.u8(..),
         }
-        let saved = saved(Some(blobs.put(page).unwrap()));
+        let saved = saved(Some(blobs.plant(page)));
         let _ = read(&saved, Path::new("directory/file"), &mut blobs, &mut Vec::new());
         if let Ok(workspace) = Workspace::restore(&saved, &[], &mut blobs) {
             let listed = list(&saved, &mut blobs).unwrap().into_iter().map(|entry| entry.path);

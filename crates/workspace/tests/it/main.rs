@@ -1,6 +1,7 @@
 //! Drives the public interface against real directories and blobs in memory.
 
 mod baseline;
+mod carried;
 mod cost;
 mod damage;
 mod files;

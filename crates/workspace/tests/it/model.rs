@@ -74,6 +74,9 @@ fn check(seed: u64) {
         if step % 20 == 10 {
             let_timestamps_settle();
         }
+        if seed % 2 == 1 {
+            workspace.tracker.carry_small_saves();
+        }
         let now = snapshot(&workspace.dir);
 
         blobs.calls_left = (rng.u8(..4) == 0).then(|| rng.usize(..3));

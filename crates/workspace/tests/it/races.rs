@@ -17,6 +17,10 @@ impl<Tool: FnMut()> Blobs for Interrupted<'_, Tool> {
         self.0.put(content)
     }
 
+    fn settle(&mut self) -> io::Result<()> {
+        self.0.settle()
+    }
+
     fn get(&mut self, digest: &Digest) -> io::Result<Vec<u8>> {
         self.1();
         self.0.get(digest)

@@ -18,6 +18,8 @@ pub const MIB: usize = 1 << 20;
 #[derive(Default)]
 pub struct Memory {
     pub blobs: HashMap<Digest, Vec<u8>>,
+    /// An outage loses these.
+    pub unsettled: HashMap<Digest, Vec<u8>>,
     pub puts: Vec<Digest>,
     pub gets: Vec<Digest>,
     /// Calls that succeed before the store goes down.
@@ -29,8 +31,17 @@ impl Memory {
         digests.iter().map(|digest| self.blobs[digest].len()).sum()
     }
 
+    pub fn plant(&mut self, content: Vec<u8>) -> Digest {
+        let digest = Digest::of(&content);
+        self.blobs.insert(digest, content);
+        digest
+    }
+
     fn call(&mut self) -> io::Result<()> {
         if let Some(left) = &mut self.calls_left {
+            if *left == 0 {
+                self.unsettled.clear();
+            }
             *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the store is down"))?;
         }
         Ok(())
@@ -42,9 +53,15 @@ impl Blobs for Memory {
         assert!(content.len() <= BLOB_BYTES_MAX);
         self.call()?;
         let digest = Digest::of(&content);
-        self.blobs.insert(digest, content);
+        self.unsettled.insert(digest, content);
         self.puts.push(digest);
         Ok(digest)
+    }
+
+    fn settle(&mut self) -> io::Result<()> {
+        self.call()?;
+        self.blobs.extend(self.unsettled.drain());
+        Ok(())
     }
 
     fn get(&mut self, digest: &Digest) -> io::Result<Vec<u8>> {
