@@ -16,7 +16,10 @@ use std::{
 };
 
 use botferry_engine::graph::skills_dir;
-use botferry_lang::Plan;
+use botferry_lang::{
+    Plan,
+    saved::{decode, with_lf},
+};
 use botferry_workspace::remove_tree;
 
 use crate::{attempt::Abort, files::Files, scratch::Site};
@@ -158,11 +161,25 @@ fn copy_in_both_layouts(
         // What the author wrote wins over the other layout of something else.
         if fs::metadata(&copy).is_err_and(|error| error.kind() == ErrorKind::NotFound) {
             fs::create_dir_all(copy.parent().expect("it lies in `target`"))?;
-            fs::copy(source.join(path), copy)?;
+            if in_other_layout(path).is_some() {
+                copy_as_plain_text(&source.join(path), &copy)?;
+            } else {
+                fs::copy(source.join(path), copy)?;
+            }
             names.extend(
                 place.split('/').next().filter(|name| !name.starts_with('.')).map(String::from),
             );
         }
     }
     Ok(names)
+}
+
+/// So that an agent finds a skill's front matter however it was saved.
+fn copy_as_plain_text(source: &Path, copy: &Path) -> io::Result<()> {
+    let saved = fs::read(source)?;
+    match decode(&saved) {
+        Ok(text) => fs::write(copy, with_lf(&text).as_bytes())?,
+        Err(_) => fs::write(copy, &saved)?,
+    }
+    fs::set_permissions(copy, fs::metadata(source)?.permissions())
 }

@@ -10,6 +10,7 @@ mod delivery;
 mod doctor;
 mod examples;
 mod journal;
+mod ordinary;
 mod refusals;
 mod resume;
 mod servers;

@@ -154,9 +154,12 @@ async fn submodules_come_with_their_own_hosts_credential() {
 #[tokio::test]
 async fn tools_reach_no_mirror_and_mirrors_are_bounded() {
     let site = Site::without_runner().await;
-    let runner = site.settings().runner().unwrap().env("BOTFERRY_MIRROR_BYTES", "1");
+    let runner = site.settings().runner().unwrap().env("BOTFERRY_MIRROR_BYTES", "100000");
     let runner = runner.start().await.unwrap();
     let (server, repo) = hosted(&site).await;
+    // Each takes about 70,000 bytes in a repository, and as much in a cut.
+    let noise = || String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(90_000));
+    repo.commit("main", &[("noise", &noise())]).unwrap();
     let mirrors = runner.scratch().join("mirrors");
     let command = format!(
         "history=$(cat .git/objects/info/alternates); ls $history/pack/*.pack >/dev/null
@@ -169,9 +172,14 @@ touch $history/new 2>/dev/null && echo added; ls {}/*/repository 2>/dev/null && 
         || Vec::from_iter(fs::read_dir(&mirrors).unwrap().map(|entry| entry.unwrap().file_name()));
     let before = names();
     let second = server.create("second").unwrap();
-    second.commit("main", &[("s", "")]).unwrap();
+    second.commit("main", &[("s", &noise())]).unwrap();
     run_in(&site, 0, second.url(), "", "true").await;
     assert!(before.len() == 1 && names().len() == 1 && names() != before, "{:?}", names());
+
+    second.commit("main", &[("t", &noise())]).unwrap();
+    let reason = &run_in(&site, 1, second.url(), "", "true").await["reason"];
+    assert_mentions(reason, &["REPO_TOO_LARGE", "100000 bytes", "BOTFERRY_MIRROR_BYTES"]);
+    assert!(!mirrors.join(&names()[0]).join("repository").exists());
 }
 
 #[tokio::test]

@@ -5,5 +5,6 @@ mod credentials;
 mod delivery;
 mod laptop;
 mod nightly;
+mod pins;
 mod ssh;
 mod support;

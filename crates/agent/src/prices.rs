@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, str::FromStr};
 
-use botferry_engine::{Price, Usage, list_price};
+use botferry_engine::{Price, Usage, list_price, surcharge};
 
 /// The operator's prices, which go before the list.
 #[derive(Clone, Debug, Default)]
@@ -34,10 +34,34 @@ impl FromStr for Prices {
 }
 
 impl Prices {
-    /// Both models are named without their provider.
+    /// Of any number of requests. Both models are named without their provider.
     pub fn cost(&self, requested: &str, served: Option<&str>, usage: &Usage) -> Option<f64> {
+        self.cost_at(requested, served, usage, 0)
+    }
+
+    /// Of one request, whose length can raise the list's price.
+    pub fn cost_of_request(
+        &self,
+        requested: &str,
+        served: Option<&str>,
+        usage: &Usage,
+    ) -> Option<f64> {
+        self.cost_at(requested, served, usage, prompt_tokens(usage))
+    }
+
+    fn cost_at(
+        &self,
+        requested: &str,
+        served: Option<&str>,
+        usage: &Usage,
+        prompt_tokens: u64,
+    ) -> Option<f64> {
         let model = served.unwrap_or(requested);
-        let price = self.0.get(model).or(self.0.get(requested)).or_else(|| list_price(model))?;
+        let listed = || {
+            let (price, factors) = (list_price(model)?, surcharge(model, prompt_tokens));
+            Some(std::array::from_fn(|kind| price[kind] * factors[kind]))
+        };
+        let price: Price = self.0.get(model).or(self.0.get(requested)).copied().or_else(listed)?;
         let Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, .. } =
             *usage;
         let counts = [input_tokens, output_tokens, cache_read_tokens, cache_write_tokens];
@@ -45,6 +69,10 @@ impl Prices {
             counts.iter().zip(price).map(|(&count, price)| count as f64 * price).sum::<f64>() / 1e6,
         )
     }
+}
+
+pub(crate) fn prompt_tokens(usage: &Usage) -> u64 {
+    usage.input_tokens + usage.cache_read_tokens + usage.cache_write_tokens
 }
 
 /// The least that a model of this family takes as input. If that is still too much, its server
@@ -60,6 +88,18 @@ pub(crate) fn context_tokens_max(model: &str) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_long_prompt_raises_the_price_of_its_whole_request() {
+        let micros = |prices: &str, input_tokens| {
+            let usage = Usage { input_tokens, output_tokens: 1000, ..Usage::default() };
+            let cost = prices.parse::<Prices>().unwrap().cost_of_request("gpt-5.5", None, &usage);
+            (cost.unwrap() * 1e6).round()
+        };
+        assert_eq!(micros("", 272_000), 1_390_000.0);
+        assert_eq!(micros("", 272_001), 2_765_010.0);
+        assert_eq!(micros("gpt-5.5=1/1", 300_000), 301_000.0);
+    }
 
     #[test]
     fn a_price_is_the_operators_or_the_lists_or_unknown() {

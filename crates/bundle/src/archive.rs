@@ -10,13 +10,15 @@ use std::{
     path::Path,
 };
 
+use botferry_lang::saved::composed;
 use flate2::bufread::MultiGzDecoder;
 use rustix::fs::{self, FileType, Mode};
 use tar::EntryType;
-use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
+use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 use crate::{
     Excluded, Exclusion, FileInfo, FreezeError, Witness,
+    composed::Composed,
     disk::{DiskTree, FILE_FLAGS, file_size},
     error::shown,
     freeze::{resolve, root_name},
@@ -44,7 +46,8 @@ pub fn pack(dir: &Path, out: impl Write + Seek) -> Result<Packed, FreezeError> {
     let directory = resolve(dir)?;
     let root = root_name(&directory)?;
     let witness = &mut Witness::default();
-    let mut tree = DiskTree::open(&root, &directory, witness)?.ok_or_else(not_a_bot)?;
+    let tree = DiskTree::open(&root, &directory, witness)?.ok_or_else(not_a_bot)?;
+    let mut tree = Composed::new(tree);
     tree.size(&format!("{root}/{MAIN}"), witness)?.ok_or_else(not_a_bot)?;
     let listing = tree.scan(&root, excluded_from_packing, witness)?;
     let mut files = Files::default();
@@ -66,9 +69,10 @@ fn write_zip(files: &Files, out: impl Write + Seek) -> io::Result<()> {
     zip.finish()?.flush()
 }
 
-/// Also drops what macOS adds when it makes an archive.
+/// Also drops what macOS and Windows add to a folder or its archive.
 fn excluded_from_reading(name: &str, is_directory: bool) -> Option<Exclusion> {
-    let leftover = matches!(name, "__MACOSX" | ".DS_Store") || name.starts_with("._");
+    let leftover = matches!(name, "__MACOSX" | ".DS_Store" | "desktop.ini" | "Thumbs.db")
+        || name.starts_with("._");
     Exclusion::of_name(name, is_directory).or(leftover.then_some(Exclusion::Leftover))
 }
 
@@ -104,7 +108,8 @@ struct Member<'a> {
     path: &'a [u8],
     kind: FileType,
     size: u64,
-    mode: u32,
+    /// `None` if the system that made the archive has no executable bit.
+    mode: Option<u32>,
 }
 
 #[derive(Default)]
@@ -137,6 +142,7 @@ impl Members<'_> {
                 FileType::Unknown => FileType::RegularFile,
                 kind => kind,
             };
+            let mode = entry.unix_mode().filter(|_| entry.system() == System::Unix);
             // Some Windows tools separate with backslashes.
             let path = entry.name().map_err(|error| self.invalid(error))?.replace('\\', "/");
             self.add(Member { path: path.as_bytes(), kind, size: entry.size(), mode }, entry)?;
@@ -163,6 +169,8 @@ impl Members<'_> {
                 _ => FileType::Unknown,
             };
             let mode = entry.header().mode().map_err(|error| self.invalid(error))?;
+            // What the `tar` of Windows gives every file.
+            let mode = Some(mode).filter(|mode| mode & 0o777 != 0o666);
             let path = &entry.path_bytes().into_owned();
             self.add(Member { path, kind, size: entry.size(), mode }, entry)?;
         }
@@ -182,7 +190,7 @@ impl Members<'_> {
         let invalid_path =
             |rule| FreezeError::InvalidPath { path: shown(&String::from_utf8_lossy(path)), rule };
         let path = str::from_utf8(path).map_err(|_| invalid_path(PathRule::Characters))?;
-        let path = path.strip_prefix("./").unwrap_or(path);
+        let path = &*composed(path.strip_prefix("./").unwrap_or(path));
         check_path(path).map_err(invalid_path)?;
         if let Some((part, rule)) = Exclusion::find(path, excluded_from_reading) {
             self.excluded.insert((part.into(), rule));
@@ -201,18 +209,20 @@ impl Members<'_> {
                 return Err(self.invalid(io::Error::other(format!("{path:?} has the wrong size"))));
             }
         }
-        let content = Content { data: data.into(), executable: mode & 0o100 != 0 };
+        let executable = mode.map_or(data.starts_with(b"#!"), |mode| mode & 0o100 != 0);
+        let content = Content { data: data.into(), executable };
         match self.kept.insert(path.into(), (size, content)) {
             Some(_) => Err(self.invalid(io::Error::other(format!("it holds {path:?} twice")))),
             None => Ok(()),
         }
     }
 
-    /// The one directory that all files are in, with its slash, or nothing.
+    /// The innermost directory that all files are in, with its slash, or nothing.
     fn wrapper(&self) -> String {
-        let first = self.kept.keys().next().map_or("", |path| split_top(path).0);
-        Some(format!("{first}/"))
-            .filter(|wrapper| self.kept.keys().all(|path| path.starts_with(wrapper)))
+        let first = self.kept.keys().next().map_or("", String::as_str);
+        let mut wrappers = ancestors(first).rev().map(|directory| format!("{directory}/"));
+        wrappers
+            .find(|wrapper| self.kept.keys().all(|path| path.starts_with(wrapper)))
             .unwrap_or_default()
     }
 

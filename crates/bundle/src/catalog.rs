@@ -7,12 +7,15 @@ use std::{
     sync::Arc,
 };
 
+use botferry_lang::saved::{composed, decomposed};
 use bytes::Bytes;
 
 use crate::{
     FreezeError, LayerRef, Witness,
+    composed::Composed,
     disk::DiskTree,
     error::shown,
+    mount,
     rules::{MAIN, is_entry_name, is_segment},
     tree::{Files, Tree},
 };
@@ -57,25 +60,37 @@ impl Catalog {
 
     /// The bundles that have a `main.bot`, sorted. For suggestions: what cannot be read is left out.
     pub fn names(&self) -> Vec<String> {
-        let mut names: Vec<_> = (self.dir.iter().flat_map(fs::read_dir).flatten().flatten())
+        let mut names: Vec<_> = (self.files().iter().flat_map(fs::read_dir).flatten().flatten())
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
             .filter(|entry| entry.path().join(MAIN).is_file())
             .filter_map(|entry| entry.file_name().into_string().ok())
+            .map(|name| composed(&name).into_owned())
             .filter(|name| parse_name(name).is_ok())
             .collect();
         names.sort();
         names
     }
 
-    /// The catalog for one freeze. Links on the way to it are resolved once, so that swapping one
+    fn files(&self) -> Option<PathBuf> {
+        self.dir.as_deref().map(mount::files_of)
+    }
+
+    /// Gives `freeze` the catalog with the links on the way to it resolved, so that swapping one
     /// cannot give a parent from one release and a child from the next.
-    pub(crate) fn pin(&self) -> Result<(Self, Witness), FreezeError> {
-        let witness = Witness::of_catalog(self.dir.clone());
-        let resolve = |dir: &PathBuf| {
-            dir.canonicalize().map_err(|e| FreezeError::unreadable(&dir.to_string_lossy(), e))
+    pub(crate) fn pinned<T>(
+        &self,
+        freeze: impl Fn(Self, Witness) -> Result<T, FreezeError>,
+    ) -> Result<T, FreezeError> {
+        let once = || {
+            let files = self.files();
+            let witness = Witness::of_catalog(files.clone());
+            let resolve = |dir: PathBuf| {
+                dir.canonicalize().map_err(|e| FreezeError::unreadable(&dir.to_string_lossy(), e))
+            };
+            let dir = files.map(resolve).transpose()?;
+            freeze(Self { dir, stored: self.stored.clone() }, witness)
         };
-        let dir = self.dir.as_ref().map(resolve).transpose()?;
-        Ok((Self { dir, stored: self.stored.clone() }, witness))
+        self.dir.as_ref().map_or_else(once, |dir| mount::unswapped(dir, once))
     }
 }
 
@@ -90,7 +105,14 @@ impl Authority for Catalog {
             return Ok(Some(Box::new(Files::of_layer(&layer, &tar)?)));
         }
         let Some(dir) = &self.dir else { return Ok(None) };
-        Ok(DiskTree::open(name, &dir.join(name), witness)?.map(|tree| Box::new(tree) as _))
+        let mut tree = DiskTree::open(name, &dir.join(name), witness)?;
+        let spelling = decomposed(name);
+        if tree.is_none() && spelling != name && is_segment(&spelling) {
+            // If it is there, the witness has two answers for one name, and is never reused.
+            tree = DiskTree::open(name, &dir.join(&spelling), witness)?;
+            witness.saw_kind(&spelling, None);
+        }
+        Ok(tree.map(|tree| Box::new(Composed::new(tree)) as _))
     }
 }
 

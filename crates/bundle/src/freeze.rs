@@ -6,16 +6,18 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use botferry_lang::{Compilation, compile};
+use botferry_lang::{Compilation, compile, saved::composed};
 use bytes::Bytes;
 
 use crate::{
     Catalog, Excluded, FileInfo, FreezeError, InvalidSnapshot, Layer, LayerRef, RootKind,
     SNAPSHOT_FORMAT, Snapshot, Witness, archive,
     catalog::{Authority, parse_name},
+    composed::Composed,
     disk::DiskTree,
     error::shown,
     layer::files_of,
+    mount,
     recorder::Recorder,
     rules::{MAIN, check_path, split_top},
     tree::{Content, Files, Tree},
@@ -43,13 +45,17 @@ pub struct Frozen {
 
 /// Freezes a bundle directory, a `.bot` file or a `.botz` archive, with children from beside it.
 pub fn freeze_path(path: &Path) -> Result<Frozen, FreezeError> {
+    mount::unswapped(path, || freeze_path_once(path))
+}
+
+fn freeze_path_once(path: &Path) -> Result<Frozen, FreezeError> {
     let given = &path.to_string_lossy();
     let not_a_bot = || FreezeError::NotABot { path: shown(given) };
     let path = resolve(path)?;
     let beside = |path: &Path| Catalog::new(path.parent().map(Path::to_owned));
     let (directory, entry, kind) = match path.extension().and_then(|ending| ending.to_str()) {
         _ if path.is_dir() => (&*path, MAIN, RootKind::Bundle),
-        Some("botz") => {
+        Some("botz" | "zip") => {
             let root = root_name(&path.with_extension(""))?;
             let (files, excluded) = archive::read(&path, given, &root)?;
             let mut recorder =
@@ -68,30 +74,36 @@ pub fn freeze_path(path: &Path) -> Result<Frozen, FreezeError> {
     };
     let root = root_name(directory)?;
     let mut witness = Witness::default();
-    let tree = DiskTree::open(&root, directory, &mut witness)?.ok_or_else(not_a_bot)?;
+    let files = resolve(&mount::files_of(directory))?;
+    let tree = Composed::new(DiskTree::open(&root, &files, &mut witness)?.ok_or_else(not_a_bot)?);
     let recorder = Recorder::new(&root, kind, beside(directory), witness).with_root(tree);
-    freeze(recorder, entry)?.ok_or_else(not_a_bot)
+    freeze(recorder, &composed(entry))?.ok_or_else(not_a_bot)
 }
 
 /// Freezes the catalog's bot `NAME` or `NAME/FILE.bot`. The name may be any text.
 pub fn freeze_named(catalog: &Catalog, name: &str) -> Result<Frozen, FreezeError> {
+    let name = &*composed(name);
     let (root, entry) = parse_name(name)?;
-    let (catalog, witness) = catalog.pin()?;
-    let mut recorder = Recorder::new(root, RootKind::Loose, catalog, witness);
-    if recorder.has_main(root)? {
-        recorder.kind = RootKind::Bundle;
-    }
-    freeze(recorder, entry)?.ok_or_else(|| FreezeError::BotNotFound { name: name.into() })
+    catalog.pinned(|catalog, witness| {
+        let mut recorder = Recorder::new(root, RootKind::Loose, catalog, witness);
+        if recorder.has_main(root)? {
+            recorder.kind = RootKind::Bundle;
+        }
+        freeze(recorder, entry)?.ok_or_else(|| FreezeError::BotNotFound { name: name.into() })
+    })
 }
 
 /// Freezes source text. Its children, `../NAME/FILE.bot`, come from the catalog.
 pub fn freeze_inline(catalog: &Catalog, source: &str) -> Result<Frozen, FreezeError> {
-    let (catalog, witness) = catalog.pin()?;
-    let mut files = Files::default();
-    let content = Content { data: Bytes::copy_from_slice(source.as_bytes()), executable: false };
-    files.insert(format!("{INLINE_ROOT}/{MAIN}"), content)?;
-    let recorder = Recorder::new(INLINE_ROOT, RootKind::Inline, catalog, witness).with_root(files);
-    Ok(freeze(recorder, MAIN)?.expect("the root holds the source"))
+    catalog.pinned(|catalog, witness| {
+        let mut files = Files::default();
+        let content =
+            Content { data: Bytes::copy_from_slice(source.as_bytes()), executable: false };
+        files.insert(format!("{INLINE_ROOT}/{MAIN}"), content)?;
+        let recorder =
+            Recorder::new(INLINE_ROOT, RootKind::Inline, catalog, witness).with_root(files);
+        Ok(freeze(recorder, MAIN)?.expect("the root holds the source"))
+    })
 }
 
 /// Verifies the tars of a snapshot's layers, given in its order, and compiles from them alone.
@@ -192,6 +204,7 @@ pub(crate) fn resolve(path: &Path) -> Result<PathBuf, FreezeError> {
 /// The name that a directory has in its collection.
 pub(crate) fn root_name(directory: &Path) -> Result<String, FreezeError> {
     let path = directory.file_name().map_or(UNNAMED_ROOT.into(), |name| name.to_string_lossy());
+    let path = composed(&path);
     match check_path(&path) {
         Ok(()) => Ok(path.into()),
         Err(rule) => Err(FreezeError::InvalidPath { path: path.into(), rule }),

@@ -8,11 +8,13 @@
 
 mod archive;
 mod catalog;
+mod composed;
 mod disk;
 mod error;
 mod freeze;
 mod gzip;
 mod layer;
+mod mount;
 mod recorder;
 mod rules;
 mod snapshot;

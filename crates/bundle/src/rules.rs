@@ -28,6 +28,8 @@ pub enum PathRule {
     Length,
     #[error("a path has at most {PATH_DEPTH_MAX} segments")]
     Depth,
+    #[error("another file has this name, with its accents encoded in the other way")]
+    Accents,
 }
 
 pub(crate) fn check_path(path: &str) -> Result<(), PathRule> {

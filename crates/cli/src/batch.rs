@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::{
     client::Client,
+    input::read_text,
     launch::{post, upload},
     listing::table,
     output::{Exit, Output, local},
@@ -19,10 +20,9 @@ pub async fn execute(
     file: &Path,
     idempotency_key: Option<String>,
 ) -> Result<Exit, ApiError> {
-    let text = std::fs::read_to_string(file).map_err(|error| local(file.display(), error))?;
+    let text = read_text(file)?;
     let mut batch: serde_json::Map<_, _> =
-        serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| local(file.display(), error))?;
+        serde_json::from_str(&text).map_err(|error| local(file.display(), error))?;
     batch.extend(idempotency_key.map(|key| ("idempotency_key".into(), key.into())));
     submit(client, output, &batch.into(), None).await
 }

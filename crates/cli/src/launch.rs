@@ -19,7 +19,8 @@ use crate::{
     args::{Launch, Pair, Vars},
     client::{Client, parse, unexpected},
     follow::{OnInterrupt, follow},
-    output::{Exit, Output, local},
+    input::read_text,
+    output::{Exit, Output},
     terminal::Busy,
 };
 
@@ -82,8 +83,7 @@ impl Vars {
     pub fn read(self) -> Result<Map<String, Value>, ApiError> {
         let mut vars = Map::new();
         for (name, path) in self.files {
-            let text = std::fs::read_to_string(&path).map_err(|error| local(&path, error))?;
-            vars.insert(name, text.trim_start_matches('\u{feff}').into());
+            vars.insert(name, read_text(path.as_ref())?.into());
         }
         vars.extend(texts(self.values));
         Ok(vars)
@@ -91,7 +91,7 @@ impl Vars {
 }
 
 fn read_script(path: &Path) -> Result<Value, ApiError> {
-    let text = std::fs::read_to_string(path).map_err(|error| local(path.display(), error))?;
+    let text = read_text(path)?;
     // So that `no` and `on` stay text.
     let options = serde_saphyr::options! { strict_booleans: true };
     let script = serde_saphyr::from_str_with_options(&text, options).map_err(|error| {

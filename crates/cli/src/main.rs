@@ -19,6 +19,7 @@ mod follow;
 mod gc;
 mod help;
 mod images;
+mod input;
 mod launch;
 mod listing;
 mod output;

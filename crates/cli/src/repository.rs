@@ -18,6 +18,7 @@ use serde_json::json;
 
 use crate::{
     client::Client,
+    input::read_text,
     output::{Exit, Output, local},
     render::count,
 };
@@ -73,8 +74,8 @@ pub async fn locate(repo: &str) -> Result<String, ApiError> {
 }
 
 fn read_list(path: &Path) -> Result<Vec<ListedRepo>, ApiError> {
-    let text = std::fs::read_to_string(path).map_err(|error| local(path.display(), error))?;
-    let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+    let text = read_text(path)?;
+    let lines = text.lines().map(str::trim);
     let listed = lines.filter(|line| !line.is_empty() && !line.starts_with('#')).map(|line| {
         let (repo, reference) = line.split_once(char::is_whitespace).unzip();
         ListedRepo {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use axum::http::Method;
+use botferry_lang::saved::decode;
 use botferry_publisher::{ApiError, KeyRotation, SECRET_BYTES_MAX};
 use bytes::Bytes;
 use clap::Subcommand;
@@ -56,7 +57,11 @@ pub async fn execute(client: &Client, output: &Output, command: Secrets) -> Resu
     };
     match command {
         Secrets::Set { name, file } => {
-            let body = json!({"value": read_value(file.as_deref())?}).to_string();
+            let value = read_value(file.as_deref())?;
+            if value.trim_matches([' ', '\t', '\u{a0}']) != value {
+                output.note("warning: the value starts or ends with a space, which is kept");
+            }
+            let body = json!({"value": value}).to_string();
             drop(send(Method::PUT, &["secrets", &name], body.into()).await?);
             output.result(&json!({"name": name}), || format!("Set {name}\n"));
         }
@@ -111,9 +116,8 @@ pub fn read_value(file: Option<&Path>) -> Result<String, ApiError> {
     if bytes.len() > bytes_max {
         return Err(invalid(&format!("is over the limit of {SECRET_BYTES_MAX} bytes")));
     }
-    let text = String::from_utf8(bytes);
+    let text = decode(&bytes);
     let text = text.map_err(|_| invalid("is not UTF-8 text").hint("store its base64"))?;
-    let text = text.trim_start_matches(BYTE_ORDER_MARK);
     let line = text.trim_end_matches(['\r', '\n']);
-    Ok(if line.contains('\n') { text } else { line }.to_owned())
+    Ok(if line.contains('\n') { &*text } else { line }.to_owned())
 }

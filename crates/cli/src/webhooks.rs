@@ -14,7 +14,8 @@ use crate::{
     client::Client,
     launch::{post, send},
     listing::{Listing, Page, fields},
-    output::{Exit, Output, local},
+    output::{Exit, Output},
+    secrets::read_value,
     stored_launch::StoredLaunch,
 };
 
@@ -139,9 +140,7 @@ impl Rules {
 
 impl SecretFile {
     fn read(self) -> Result<Option<String>, ApiError> {
-        let Some(path) = self.secret_file else { return Ok(None) };
-        let text = std::fs::read_to_string(&path).map_err(|error| local(&path, error))?;
-        Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into()))
+        self.secret_file.map(|path| read_value(Some(path.as_ref()))).transpose()
     }
 }
 

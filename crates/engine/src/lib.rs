@@ -10,6 +10,6 @@ pub mod provenance;
 mod reason;
 mod usage;
 
-pub use prices::{Price, list_price};
+pub use prices::{Price, list_price, surcharge};
 pub use reason::Reason;
 pub use usage::{Metered, Tally, Usage, day_of};

@@ -11,7 +11,7 @@ use std::{
 
 use botferry_engine::lifecycle::{Author, Pin};
 
-use crate::{Command, Cut, GitError, Remote, command::init};
+use crate::{Command, Cut, GitError, Remote, command::init, room::Room};
 
 /// With those that they have in turn. Each is a fetch, and Boost, which is known for them, has under 200.
 const SUBMODULES_MAX: usize = 256;
@@ -21,6 +21,7 @@ pub struct Checkout {
     /// Where its history is lent from.
     pub(crate) history: PathBuf,
     pub commit: String,
+    bytes_max: u64,
 }
 
 pub struct Submodule {
@@ -50,8 +51,9 @@ impl Checkout {
         commit: &str,
     ) -> Result<Self, GitError> {
         cut.lend(&history)?;
+        let bytes_max = cut.bytes_max;
         drop(cut);
-        let checkout = Self { directory, history, commit: commit.into() };
+        let checkout = Self { directory, history, commit: commit.into(), bytes_max };
         init(&checkout.directory, "--no-bare", commit).await?;
         checkout.borrow_into(&checkout.directory.join(".git"))?;
         Ok(checkout)
@@ -99,7 +101,9 @@ impl Checkout {
         fs::create_dir_all(git.join("hooks"))?;
         File::options().append(true).open(git.join("config"))?.write_all(config.as_bytes())?;
         let files = self.git(&["read-tree", "--reset", "-u", &pin.commit]);
-        files.config("checkout.workers", "0").bytes().await.map(drop)
+        // A small history can stand for files of any size.
+        let room = Room { directory: self.directory.clone(), bytes_max: self.bytes_max };
+        files.filling(room).config("checkout.workers", "0").bytes().await.map(drop)
     }
 
     /// Tags can move between two attempts, so they are no part of what each makes again: the first

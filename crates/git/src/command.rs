@@ -11,7 +11,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWriteExt as _};
 
-use crate::GitError;
+use crate::{GitError, room::Room};
 
 /// Enough for the first fetch of several gigabytes.
 const TIME_MAX: Duration = Duration::from_secs(30 * 60);
@@ -26,6 +26,7 @@ pub struct Command {
     input: Vec<u8>,
     time_max: Duration,
     stdout_bytes_max: u64,
+    room: Option<Room>,
 }
 
 /// Kills a process group, unless its leader has been waited for.
@@ -47,7 +48,15 @@ impl Command {
         inner.envs([("LC_ALL", "C"), ("GIT_TERMINAL_PROMPT", "0"), ("GIT_OPTIONAL_LOCKS", "0")]);
         let verb = arguments[0].into();
         let (time_max, stdout_bytes_max) = (TIME_MAX, STDOUT_BYTES_MAX);
-        Self { verb, inner, config: Vec::new(), input: Vec::new(), time_max, stdout_bytes_max }
+        Self {
+            verb,
+            inner,
+            config: Vec::new(),
+            input: Vec::new(),
+            time_max,
+            stdout_bytes_max,
+            room: None,
+        }
     }
 
     /// With nothing of this machine's settings, and no way to another repository.
@@ -108,13 +117,25 @@ impl Command {
         Self { stdout_bytes_max, ..self }
     }
 
+    pub(crate) fn filling(self, room: Room) -> Self {
+        Self { room: Some(room), ..self }
+    }
+
     /// What it printed, without the last line's end.
     pub async fn text(self) -> Result<String, GitError> {
         Ok(String::from_utf8_lossy(&self.bytes().await?).trim_end_matches('\n').into())
     }
 
-    pub(crate) async fn bytes(self) -> Result<Vec<u8>, GitError> {
-        let Self { verb, mut inner, config, input, time_max, stdout_bytes_max } = self;
+    pub(crate) async fn bytes(mut self) -> Result<Vec<u8>, GitError> {
+        let Some(room) = self.room.take() else { return self.run().await };
+        tokio::select! {
+            ended = self.run() => ended,
+            error = room.overflow() => Err(error),
+        }
+    }
+
+    async fn run(self) -> Result<Vec<u8>, GitError> {
+        let Self { verb, mut inner, config, input, time_max, stdout_bytes_max, .. } = self;
         for (index, (name, value)) in config.iter().enumerate() {
             inner.env(format!("GIT_CONFIG_KEY_{index}"), name);
             inner.env(format!("GIT_CONFIG_VALUE_{index}"), value);
@@ -128,11 +149,17 @@ impl Command {
         let follow = async {
             // It need not read its input.
             let feed = async move { Ok(stdin.write_all(&input).await.is_ok()) };
-            let (_, stdout, stderr) = tokio::try_join!(
-                feed,
-                head(stdout, stdout_bytes_max),
-                head(stderr, STDERR_BYTES_MAX)
-            )?;
+            let printed = async {
+                let mut printed = Vec::new();
+                if stdout.take(stdout_bytes_max + 1).read_to_end(&mut printed).await? as u64
+                    > stdout_bytes_max
+                {
+                    let (verb, bytes_max) = (verb.clone(), stdout_bytes_max);
+                    return Err(GitError::PrintedTooMuch { verb, bytes_max });
+                }
+                Ok::<_, GitError>(printed)
+            };
+            let (_, stdout, stderr) = tokio::try_join!(feed, printed, complaint(stderr))?;
             Ok::<_, GitError>((child.wait().await?, stdout, stderr))
         };
         let Ok(ended) = tokio::time::timeout(time_max, follow).await else {
@@ -140,22 +167,19 @@ impl Command {
         };
         let (status, stdout, stderr) = ended?;
         group.0 = None;
-        let detail = if !status.success() {
-            let complaint = String::from_utf8_lossy(&stderr).trim().to_owned();
-            if complaint.is_empty() { status.to_string() } else { complaint }
-        } else if stdout.len() as u64 == stdout_bytes_max {
-            format!("it printed over {} MiB", stdout_bytes_max >> 20)
-        } else {
+        if status.success() {
             return Ok(stdout);
-        };
+        }
+        let complaint = String::from_utf8_lossy(&stderr).trim().to_owned();
+        let detail = if complaint.is_empty() { status.to_string() } else { complaint };
         Err(GitError::Failed { verb, detail })
     }
 }
 
 /// Reads a stream to its end, and keeps its start.
-async fn head(mut stream: impl AsyncRead + Unpin, bytes_max: u64) -> std::io::Result<Vec<u8>> {
+async fn complaint(mut stream: impl AsyncRead + Unpin) -> Result<Vec<u8>, GitError> {
     let mut kept = Vec::new();
-    (&mut stream).take(bytes_max).read_to_end(&mut kept).await?;
+    (&mut stream).take(STDERR_BYTES_MAX).read_to_end(&mut kept).await?;
     tokio::io::copy(&mut stream, &mut tokio::io::sink()).await?;
     Ok(kept)
 }
@@ -167,4 +191,19 @@ pub(crate) async fn init(directory: &Path, layout: &str, commit: &str) -> Result
     let command = Command::new(directory, &["init", "--quiet", "--template=", layout, &format]);
     // Refs are written and read here as files.
     command.config("init.defaultRefFormat", "files").bytes().await.map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_command_that_outgrows_its_room_is_ended() {
+        let directory = tempfile::tempdir().unwrap();
+        let room = Room { directory: directory.path().into(), bytes_max: 10 };
+        let endless = Command::new(directory.path(), &["endless"])
+            .config("alias.endless", "!echo 0123456789 > file; sleep 600");
+        let ended = endless.within(Duration::from_secs(60)).filling(room).bytes().await;
+        assert!(matches!(ended, Err(GitError::NoRoom { bytes_max: 10 })), "{ended:?}");
+    }
 }

@@ -26,6 +26,10 @@ pub enum GitError {
     Failed { verb: String, detail: String },
     #[error("`git {verb}` did not end within {seconds} s")]
     TimedOut { verb: String, seconds: u64 },
+    #[error("`git {verb}` listed more than the limit of {} MiB", bytes_max >> 20)]
+    PrintedTooMuch { verb: String, bytes_max: u64 },
+    #[error("the repository takes more than the limit of {bytes_max} bytes on disk")]
+    NoRoom { bytes_max: u64 },
     #[error("cannot start `git`")]
     NotStarted(#[source] io::Error),
     #[error("cannot keep the repository's files")]
@@ -48,6 +52,7 @@ impl Coded for GitError {
             Self::Unreachable { .. } => "repo_unreachable",
             Self::RefUnknown { .. } => "repo_ref_unknown",
             Self::Vanished { .. } => "repo_commit_vanished",
+            Self::PrintedTooMuch { .. } | Self::NoRoom { .. } => "repo_too_large",
             Self::Failed { .. } | Self::TimedOut { .. } | Self::NotStarted(_) | Self::Disk(_) => {
                 "git_failed"
             }
@@ -67,6 +72,7 @@ impl Coded for GitError {
             }
             Self::RefUnknown { .. } => "give a branch, a tag, a ref or a commit's whole id",
             Self::Vanished { .. } => "launch again to pin what the repository has now",
+            Self::NoRoom { .. } => "on a runner, the operator can raise BOTFERRY_MIRROR_BYTES",
             Self::NotStarted(_) => "install git 2.37 or later, and put it on the PATH",
             _ => return None,
         };

@@ -16,6 +16,7 @@ mod names;
 mod pin;
 mod push;
 mod remote;
+mod room;
 
 pub use access::{Access, GitSettings, Purpose, Rules};
 pub use checkout::{Checkout, Submodule};

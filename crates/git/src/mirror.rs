@@ -23,7 +23,11 @@ use std::{
 use botferry_types::{Digest, Tenant};
 use botferry_workspace::remove_tree;
 
-use crate::{Access, Command, GitError, Remote, command::init};
+use crate::{
+    Access, Command, GitError, Remote,
+    command::init,
+    room::{Room, bytes_in, entries},
+};
 
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 /// Cuts share their packs, so a few more cost little.
@@ -43,6 +47,8 @@ pub struct Cut {
     /// Sorted and distinct.
     tips: Vec<String>,
     has_tags: bool,
+    /// For the repository, and again for a checkout of it.
+    pub(crate) bytes_max: u64,
     _lock: File,
 }
 
@@ -60,24 +66,12 @@ fn try_lock(path: &Path) -> io::Result<Option<File>> {
     )
 }
 
-fn entries(directory: &Path) -> Vec<PathBuf> {
-    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-}
-
 /// By when their file `stamp` last changed.
 fn newest_first(directory: &Path, stamp: &str) -> Vec<PathBuf> {
     let mut found = entries(directory);
     let used_at = |path: &PathBuf| fs::metadata(path.join(stamp)).and_then(|it| it.modified()).ok();
     found.sort_by_cached_key(|path| std::cmp::Reverse(used_at(path)));
     found
-}
-
-/// A file with several names counts a share for each.
-fn bytes_in(path: &Path) -> u64 {
-    match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => entries(path).iter().map(|path| bytes_in(path)).sum(),
-        found => found.map_or(0, |found| found.len().div_ceil(found.nlink().max(1))),
-    }
 }
 
 fn link_all(from: &Path, to: &Path) -> io::Result<()> {
@@ -120,7 +114,14 @@ impl Mirrors {
             // Neither exists at first.
             let _ = File::open(stamp).and_then(|file| file.set_modified(SystemTime::now()));
         }
-        Ok(Cut { mirror, path, tips, has_tags: tags.is_some(), _lock: lock })
+        Ok(Cut {
+            mirror,
+            path,
+            tips,
+            has_tags: tags.is_some(),
+            bytes_max: self.bytes_max,
+            _lock: lock,
+        })
     }
 
     /// Removes the mirrors that were used longest ago until the rest fit, but none that is in use.
@@ -163,8 +164,13 @@ impl Cut {
             remove_tree(&repository)?;
             init(&repository, "--bare", &self.tips[0]).await?;
         }
-        let fetched = self.fetch(access).await;
-        File::create(is_sound)?;
+        let room = Room { directory: repository.clone(), bytes_max: self.bytes_max };
+        let fetched = self.fetch(access, &room).await.and(room.check().await);
+        if let Err(GitError::NoRoom { .. }) = fetched {
+            remove_tree(&repository)?;
+        } else {
+            File::create(is_sound)?;
+        }
         fetched?;
         remove_tree(&draft)?;
         self.pack_history(&draft).await?;
@@ -187,7 +193,7 @@ impl Cut {
         Command::new(&self.mirror.join("repository"), arguments)
     }
 
-    async fn fetch(&self, access: &Access) -> Result<(), GitError> {
+    async fn fetch(&self, access: &Access, room: &Room) -> Result<(), GitError> {
         let fetch = async |names: &[&str]| {
             let options = [
                 "fetch",
@@ -197,7 +203,7 @@ impl Cut {
                 "--update-shallow",
                 "--no-write-fetch-head",
             ];
-            let command = access.command(&self.mirror.join("repository"), &options, names);
+            let command = access.command(&room.directory, &options, names).filling(room.clone());
             let command =
                 command.config("gc.autoDetach", "false").config("maintenance.autoDetach", "false");
             access.run(command.config("fetch.unpackLimit", "1")).await

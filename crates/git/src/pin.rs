@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path, time::Duration};
 use botferry_engine::lifecycle::{BranchTip, Pin};
 use botferry_types::Digest;
 
-use crate::{Access, Command, GitError, Remote, check_ref, command::init, is_commit};
+use crate::{Access, Command, GitError, Remote, check_ref, command::init, is_commit, room::Room};
 
 /// A launch waits for it.
 const ANSWER_TIME_MAX: Duration = Duration::from_secs(20);
@@ -13,6 +13,8 @@ const ANSWER_TIME_MAX: Duration = Duration::from_secs(20);
 const LISTING_BYTES_MAX: u64 = 16 << 20;
 /// Holds what a user's clone has on top of its default branch, so that the two can be compared.
 const BRANCH_ON_TOP: &str = "uncommitted";
+/// One commit. A host that cannot filter sends its files too.
+const PROBE_BYTES_MAX: u64 = 2 << 30;
 const HEADS: &str = "refs/heads/";
 const ORIGIN: &str = "refs/remotes/origin/";
 
@@ -142,7 +144,8 @@ impl Access {
         init(directory.path(), "--bare", commit).await?;
         let options =
             ["fetch", "--quiet", "--no-tags", "--no-auto-gc", "--depth=1", "--filter=tree:0"];
-        let command = self.command(directory.path(), &options, &[commit]);
+        let room = Room { directory: directory.path().into(), bytes_max: PROBE_BYTES_MAX };
+        let command = self.command(directory.path(), &options, &[commit]).filling(room);
         match self.run(command.within(ANSWER_TIME_MAX)).await {
             Err(GitError::Failed { .. }) => Err(unknown()),
             Err(other) => Err(other),

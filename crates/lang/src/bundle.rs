@@ -13,11 +13,15 @@ use crate::{
     files::{LoadError, is_below, resolve},
     plan::AttachedFile,
     report::Report,
+    scripts,
     text::{FileId, Span, Text},
 };
 
 /// The major version of the language that `requires` is checked against.
 const LANGUAGE_LEVEL: u64 = 3;
+
+/// What aliases may add to one YAML text. Without them, a byte makes at most two parser events.
+const ALIASED_EVENTS_MAX: usize = 2_000;
 
 /// Manifest keys that describe a bot, and ask for nothing.
 const DESCRIPTIVE_KEYS: &str = "name display_name version description author schema_version \
@@ -99,7 +103,16 @@ impl Loader<'_> {
     fn member(&mut self, path: &str) -> Option<()> {
         let relative = path.strip_prefix(self.directory)?.strip_prefix('/')?;
         let stem = |name: &str| Some(name.strip_suffix(".md")?.to_owned());
+        // What macOS leaves beside each file on a foreign disk, or in an archive.
+        if relative.rsplit('/').next()?.starts_with("._") {
+            return None;
+        }
+        self.check_script(path);
         match relative.split_once('/').unwrap_or(("", relative)) {
+            ("", "manifest.yml") => {
+                let (span, message) = (self.report.files.mention(path), "the file is not read");
+                self.report.add_hinted(Code::NoEffect, span, message, "name it `manifest.yaml`");
+            }
             ("", "manifest.yaml") => self.read(path).and_then(|file| self.manifest(file))?,
             ("", "devbox.json") => self.bundle.devbox = Some(self.report.files.mention(path)),
             ("skills", name) => self.bundle.skills.push(name.into()),
@@ -116,6 +129,14 @@ impl Loader<'_> {
         Some(())
     }
 
+    fn check_script(&mut self, path: &str) {
+        let content = self.source.read(path).unwrap_or_default();
+        if let Some((code, message)) = scripts::flaw(path, &content) {
+            let span = self.report.files.mention(path);
+            self.report.add(code, span, message);
+        }
+    }
+
     fn read(&mut self, path: &str) -> Option<FileId> {
         let span = self.report.files.mention(path);
         self.report.load(self.source, path, "the bundle's file", span)
@@ -123,8 +144,10 @@ impl Loader<'_> {
 
     /// `yaml` is the start of the file, so that lines agree.
     fn yaml<T: DeserializeOwned + Default>(&mut self, file: FileId, yaml: &str) -> Option<T> {
+        let mut budget = serde_saphyr::Budget::default();
+        budget.max_events = budget.max_events.min(2 * yaml.len() + ALIASED_EVENTS_MAX);
         // So that `no` and `on` stay text.
-        let options = serde_saphyr::options! { strict_booleans: true };
+        let options = serde_saphyr::options! { strict_booleans: true, budget: Some(budget) };
         let parsed = serde_saphyr::from_str_with_options::<Option<T>>(yaml, options);
         if let Err(error) = &parsed {
             let span = error.location().map_or(file.at(0), |at| position(file, at));

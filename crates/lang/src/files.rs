@@ -7,6 +7,7 @@ use crate::{
     code::Code,
     diagnostic::EXCERPT_REACH,
     limits::FILE_BYTES_MAX,
+    saved::{NotText, composed, decode},
     text::{FileId, Span},
 };
 
@@ -18,7 +19,7 @@ pub struct Files {
 
 struct File {
     path: Rc<str>,
-    /// Without a BOM, and with LF for CRLF.
+    /// In NFC, without a BOM, and with LF for CRLF.
     text: Rc<str>,
     line_starts: OnceCell<Vec<u32>>,
 }
@@ -29,8 +30,8 @@ pub enum LoadError {
     Source(#[from] SourceError),
     #[error("it is {0} bytes, over the limit of {FILE_BYTES_MAX} for a source file")]
     TooLarge(usize),
-    #[error("line {0} is not UTF-8")]
-    NotUtf8(usize),
+    #[error(transparent)]
+    NotText(#[from] NotText),
     #[error("line {0} ends in a bare CR; save the file with LF or CRLF line ends")]
     BareCr(usize),
 }
@@ -39,7 +40,7 @@ impl LoadError {
     pub fn code(&self) -> Code {
         match self {
             Self::Source(SourceError::Missing) => Code::MissingFile,
-            Self::Source(SourceError::Refused(_)) | Self::NotUtf8(_) | Self::BareCr(_) => {
+            Self::Source(SourceError::Refused(_)) | Self::NotText(_) | Self::BareCr(_) => {
                 Code::UnreadableFile
             }
             Self::TooLarge(_) => Code::LimitExceeded,
@@ -56,10 +57,7 @@ impl Files {
         if bytes.len() > FILE_BYTES_MAX {
             return Err(LoadError::TooLarge(bytes.len()));
         }
-        let text = str::from_utf8(&bytes).map_err(|error| {
-            LoadError::NotUtf8(bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count())
-        })?;
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text).replace("\r\n", "\n");
+        let text = composed(&decode(&bytes)?).replace("\r\n", "\n");
         if let Some((before, _)) = text.split_once('\r') {
             return Err(LoadError::BareCr(before.split('\n').count()));
         }

@@ -15,6 +15,8 @@ mod lower;
 pub mod plan;
 mod program;
 mod report;
+pub mod saved;
+mod scripts;
 mod source;
 mod syntax;
 mod text;

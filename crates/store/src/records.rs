@@ -42,6 +42,10 @@ pub struct RecordRange {
 }
 
 impl RecordRange {
+    pub(crate) fn starting_with(prefix: &str) -> Self {
+        Self { prefix: prefix.into(), ..Self::default() }
+    }
+
     /// The names lie from the first on, and below the second.
     pub(crate) fn bounds(&self) -> (String, String) {
         let (from, below) = (self.prefix.clone(), format!("{}{}", self.prefix, char::MAX));
@@ -78,6 +82,14 @@ pub trait RecordStore: Send + Sync {
         kind: &str,
         range: &RecordRange,
     ) -> Result<Vec<RecordRow>, StoreError>;
+
+    /// How many have a name that starts with `prefix`. Reads no body.
+    async fn count_records(
+        &self,
+        tenant: &Tenant,
+        kind: &str,
+        prefix: &str,
+    ) -> Result<u64, StoreError>;
 
     /// Of all tenants, those that are due by `now`, the earliest first.
     async fn due_records(

@@ -247,3 +247,36 @@ async fn a_full_context_is_compacted_by_its_count_or_at_the_servers_word() {
         assert_eq!(last.tool_results(), ["newer\n"]);
     }
 }
+
+#[tokio::test]
+async fn a_reply_that_was_declined_or_filled_the_context_is_no_answer() {
+    let stage = Stage::embedded().await;
+    let stopped = |reason| chunk(json!({"delta": {"content": "Half"}, "finish_reason": reason}));
+    let refusal = chunk(json!({"delta": {"refusal": "No."}, "finish_reason": "stop"}));
+    let response = json!({"id": "r", "model": "tiny", "status": "incomplete", "output": [],
+        "incomplete_details": {"reason": "content_filter"}});
+    let filtered = json!({"type": "response.incomplete", "response": response});
+    let filtered = format!("event: response.incomplete\ndata: {filtered}\n\n");
+    for (model, answer, code) in [
+        ("openai/tiny", Answer::raw(refusal), "MODEL_REFUSED"),
+        ("openai-responses/tiny", Answer::raw(filtered), "MODEL_REFUSED"),
+        (
+            "openai/tiny",
+            Answer::raw(stopped("model_context_window_exceeded")),
+            "MODEL_CONTEXT_FULL",
+        ),
+        ("openai/tiny", Answer::error(413, "request_too_large"), "MODEL_CONTEXT_FULL"),
+    ] {
+        stage.write("bot/main.bot", one_agent(model, ""));
+        assert_eq!(failure(&stage, answer).await.0["code"], code, "{model}");
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_its_server_gave_up_on_is_asked_for_again() {
+    let stage = Stage::embedded().await;
+    stage.write("bot/main.bot", one_agent("openai/tiny", ""));
+    let half = chunk(json!({"delta": {"content": "Half"}, "finish_reason": "abort"}));
+    stage.provider.script([Answer::raw(half), Answer::text("Whole")]);
+    assert_eq!(stage.json(0, "run bot").await["outputs"]["work"]["text"], "Whole");
+}

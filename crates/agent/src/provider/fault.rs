@@ -9,8 +9,10 @@ use reqwest::header::{HeaderMap, RETRY_AFTER};
 
 use crate::Halt;
 
-/// No provider has a code for it. These are the words of Anthropic, OpenAI, vLLM and llama.cpp.
-const OVERFLOW_WORDS: [&str; 5] = [
+/// No provider has a code for it. These are the words of Anthropic, OpenAI, Gemini, vLLM and
+/// llama.cpp.
+const OVERFLOW_WORDS: [&str; 6] = [
+    "maximum number of tokens allowed",
     "prompt is too long",
     "context_length_exceeded",
     "context length",
@@ -18,7 +20,7 @@ const OVERFLOW_WORDS: [&str; 5] = [
     "context window",
 ];
 
-/// For an account that can spend no more. OpenAI's come with status 429, and Anthropic's with 400.
+/// For an account that can spend no more. They come with status 400 or 429.
 const SPENT_WORDS: [&str; 3] = ["insufficient_quota", "credit balance", "API usage limits"];
 
 /// Each reads as the end of a sentence that begins with the model's name.
@@ -40,6 +42,8 @@ pub enum Fault {
     Endless(String),
     #[error("ran out of tokens in the middle of its reply; raise the node's `max_tokens`")]
     Truncated,
+    #[error("filled its context in the middle of its reply")]
+    Overflowed,
     #[error("declined to answer")]
     Declined,
 }
@@ -50,10 +54,20 @@ impl Fault {
     }
 
     pub fn is_overflow(&self) -> bool {
-        let (Self::Status { status: 400 | 413, body, .. } | Self::Reported(body)) = self else {
-            return false;
-        };
-        OVERFLOW_WORDS.iter().any(|words| body.contains(words))
+        match self {
+            // A conversation with images can pass a request's limit in bytes first.
+            Self::Overflowed | Self::Status { status: 413, .. } => true,
+            Self::Status { status: 400, body, .. } | Self::Reported(body) => {
+                OVERFLOW_WORDS.iter().any(|words| body.contains(words))
+            }
+            _ => false,
+        }
+    }
+
+    /// A stream that has begun reports it in an event.
+    fn is_rate_limit(&self) -> bool {
+        matches!(self, Self::Status { status: 429, .. })
+            || matches!(self, Self::Reported(body) if body.contains("rate_limit"))
     }
 
     fn is_spent(&self) -> bool {
@@ -65,7 +79,7 @@ impl Fault {
     pub fn tries_max(&self) -> usize {
         match self {
             _ if self.is_spent() => 1,
-            Self::Status { status: 429, .. } => 8,
+            _ if self.is_rate_limit() => 8,
             // These are slow, or paid for.
             Self::Silent(_) | Self::Malformed(_) => 2,
             _ if self.verdict().0 == Cause::TransientExhausted => 5,
@@ -76,9 +90,11 @@ impl Fault {
     fn verdict(&self) -> (Cause, &'static str) {
         match self {
             _ if self.is_overflow() => (Cause::Other, "MODEL_CONTEXT_FULL"),
-            _ if self.is_spent() => (Cause::UsageWindow, "MODEL_RATE_LIMITED"),
+            _ if self.is_spent() || self.is_rate_limit() => {
+                (Cause::UsageWindow, "MODEL_RATE_LIMITED")
+            }
             Self::Status { status: 401 | 403, .. } => (Cause::Auth, "MODEL_KEY_REFUSED"),
-            Self::Status { status: 402 | 429, .. } => (Cause::UsageWindow, "MODEL_RATE_LIMITED"),
+            Self::Status { status: 402, .. } => (Cause::UsageWindow, "MODEL_RATE_LIMITED"),
             Self::Status { status: 404, .. } => (Cause::Unavailable, "MODEL_UNKNOWN"),
             Self::Status { status: 408 | 409 | 500.., .. }
             | Self::Reported(_)
@@ -90,7 +106,9 @@ impl Fault {
             Self::Cut | Self::Malformed(_) | Self::Silent(_) => {
                 (Cause::TransientExhausted, "MODEL_REPLY_BROKEN")
             }
-            Self::Endless(_) | Self::Truncated => (Cause::Other, "MODEL_REPLY_TOO_LONG"),
+            Self::Endless(_) | Self::Truncated | Self::Overflowed => {
+                (Cause::Other, "MODEL_REPLY_TOO_LONG")
+            }
         }
     }
 
@@ -108,8 +126,12 @@ impl Fault {
     }
 }
 
-/// `Retry-After` holds seconds or a date.
+/// `Retry-After` holds seconds or a date. OpenAI's protocol has a finer header beside it.
 pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let millis = headers.get("retry-after-ms").and_then(|it| it.to_str().ok()?.parse().ok());
+    if let Some(millis) = millis {
+        return Some(Duration::from_millis(millis));
+    }
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
@@ -130,5 +152,7 @@ mod tests {
         assert_eq!(wait("1.5"), Some(1500));
         assert_eq!(wait("Thu, 01 Jan 1970 00:01:00 GMT"), Some(60_000));
         assert_eq!([wait("-1"), wait("NaN"), wait("1e99"), wait("soon")], [None; 4]);
+        let finer = HeaderMap::from_iter([("retry-after-ms".parse().unwrap(), 250.into())]);
+        assert_eq!(retry_after(&finer, SystemTime::UNIX_EPOCH), Some(Duration::from_millis(250)));
     }
 }

@@ -6,7 +6,7 @@ mod route;
 mod translate;
 
 use std::{
-    sync::LazyLock,
+    sync::{LazyLock, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -34,6 +34,7 @@ use self::{
 use crate::{
     Agents, Halt, Host,
     conversation::{Message, Speech},
+    prices::prompt_tokens,
     tools::Offer,
 };
 
@@ -45,6 +46,8 @@ const ERROR_QUOTED_BYTES_MAX: usize = 2 << 10;
 const REPLY_TIME_MAX: Duration = Duration::from_secs(2 * 3600);
 /// A longer wait means that a quota is spent. A fallback or a resume serves better than a held slot.
 const RETRY_WAIT_MAX: Duration = Duration::from_secs(15 * 60);
+/// Stop reasons with which vLLM, DeepSeek and gateways end a reply that they gave up on.
+const GIVEN_UP: [&str; 4] = ["abort", "aborted", "error", "insufficient_system_resource"];
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(500))
     .with_jitter()
@@ -155,16 +158,15 @@ impl<'a> Model<'a> {
         self.charge(counted, &relay).await;
 
         let speech = translate::speech(end.captured_content, self.name());
-        let context_tokens = counted.map(|usage| {
-            usage.input_tokens
-                + usage.cache_read_tokens
-                + usage.cache_write_tokens
-                + usage.output_tokens
-        });
+        let context_tokens = counted.map(|usage| prompt_tokens(&usage) + usage.output_tokens);
         match end.captured_stop_reason {
+            _ if relay.findings.is_declined.load(Relaxed) => Err(Fault::Declined),
+            Some(reason) if reason.raw() == "model_context_window_exceeded" => {
+                Err(Fault::Overflowed)
+            }
             Some(StopReason::MaxTokens(_)) => Err(Fault::Truncated),
             Some(StopReason::ContentFilter(_)) => Err(Fault::Declined),
-            Some(reason) if reason.raw() == "refusal" => Err(Fault::Declined),
+            Some(reason) if GIVEN_UP.contains(&reason.raw()) => Err(Fault::Cut),
             _ if speech.calls.len() > CALLS_MAX => Err(too_many_calls()),
             _ => Ok(Reply { speech, context_tokens }),
         }
@@ -175,8 +177,8 @@ impl<'a> Model<'a> {
         let served_model = relay.findings.served_model.get().cloned();
         let mut usage = counted.unwrap_or_default();
         let prices = &self.agents.settings.prices;
-        usage.cost_usd =
-            counted.and_then(|usage| prices.cost(self.name(), served_model.as_deref(), &usage));
+        usage.cost_usd = counted
+            .and_then(|usage| prices.cost_of_request(self.name(), served_model.as_deref(), &usage));
         self.host.report(ModelNews::Used { usage, served_model }).await;
     }
 

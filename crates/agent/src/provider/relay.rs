@@ -47,6 +47,8 @@ pub struct Findings {
     is_used: AtomicBool,
     /// If set, it is why the library's stream ends.
     pub fault: OnceLock<Fault>,
+    /// The library passes over two of the ways in which a model declines.
+    pub is_declined: AtomicBool,
     pub served_model: OnceLock<String>,
     /// Set once the reply has begun, to what its first event says it has used.
     pub opening_usage: OnceLock<Usage>,
@@ -61,8 +63,15 @@ pub struct Relay {
 impl Relay {
     pub async fn open(endpoint: Endpoint) -> io::Result<Self> {
         let secret = uuid::Uuid::new_v4().simple();
-        let (is_used, fault, served_model, opening_usage) = Default::default();
-        let findings = Arc::new(Findings { endpoint, is_used, fault, served_model, opening_usage });
+        let (is_used, fault, is_declined, served_model, opening_usage) = Default::default();
+        let findings = Arc::new(Findings {
+            endpoint,
+            is_used,
+            fault,
+            is_declined,
+            served_model,
+            opening_usage,
+        });
         let router = Router::new()
             .route(&format!("/{secret}/{{*path}}"), post(forward))
             .layer(DefaultBodyLimit::disable())
@@ -174,6 +183,12 @@ impl Reading {
             return Err(Fault::Reported(error));
         }
         self.findings.opening_usage.get_or_init(|| stated_usage(&event["message"]["usage"]));
+        if at("/response/incomplete_details/reason").is_some_and(|it| it == "content_filter")
+            || at("/choices/0/delta/refusal").is_some_and(|text| text != "")
+            || kind == Some("response.refusal.done")
+        {
+            self.findings.is_declined.store(true, Relaxed);
+        }
         let calls = at("/choices/0/delta/tool_calls").and_then(Value::as_array);
         if calls.into_iter().flatten().any(|call| call["index"].as_u64() >= Some(CALLS_MAX as u64))
         {

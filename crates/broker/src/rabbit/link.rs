@@ -106,6 +106,7 @@ async fn dial(uri: AMQPUri, name: &'static str, state: watch::Sender<State>) {
             if matches!(state.send_replace(State::Up(Arc::new(connection))), State::Down(_)) {
                 tracing::info!(host, port, connection = name, "connected to RabbitMQ");
             }
+            tokio::spawn(super::version::check_once(uri.clone()));
         }
         () = state.closed() => {}
     }

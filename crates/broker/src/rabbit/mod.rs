@@ -8,6 +8,7 @@ mod dead;
 mod link;
 mod notices;
 mod publish;
+mod version;
 
 use std::io;
 use std::sync::Arc;

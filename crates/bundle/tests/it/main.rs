@@ -2,6 +2,7 @@ mod archive;
 mod blob;
 mod freeze;
 mod layer;
+mod ordinary;
 mod refusal;
 mod snapshot;
 mod support;

@@ -5,6 +5,7 @@
 use botferry_lang::{
     Plan,
     plan::{Budget, Preset, Timeout, Type, Var, Workflow, parse_duration},
+    saved::composed,
 };
 use botferry_types::{Coded, nearest};
 use serde::Deserialize;
@@ -85,6 +86,9 @@ pub fn bind_inputs(plan: &Plan, inputs: Inputs) -> Result<Inputs, InputError> {
     let Inputs { vars, preset, mut budget, rehearsal } = inputs;
     rehearsal.as_ref().map(|script| script.check(plan)).transpose()?;
     let workflow = plan.entry_workflow();
+    let preset = preset.map(|name| composed(&name).into_owned());
+    let vars: Map<_, _> =
+        vars.into_iter().map(|(name, value)| (composed(&name).into_owned(), value)).collect();
     preset.as_ref().map(|name| preset_named(workflow, name)).transpose()?;
     let mut attachments = plan.workflows.iter().flat_map(|workflow| &workflow.attachments);
     if let Some((name, _)) = attachments.find(|(_, file)| file.required && file.default.is_none()) {
@@ -213,6 +217,11 @@ fn convert_all(
 
 /// The value in the declared type, or what was expected and what was given.
 fn convert(var: &Var, given: Value) -> Result<Value, (String, String)> {
+    // A choice is a name, which may come with a file's last line end or with separate accents.
+    let find = |text: &str| var.choices.iter().find(|choice| *choice == text);
+    let text = given.as_str().filter(|_| !var.choices.is_empty());
+    let choice = text.and_then(|text| find(text).or_else(|| find(&composed(text.trim()))));
+    let given = choice.map_or(given, |choice| choice.as_str().into());
     let value = given.as_str().and_then(|text| var.ty.from_text(text)).unwrap_or(given);
     match var.check(&value) {
         Ok(()) => Ok(value),

@@ -243,7 +243,7 @@ impl Exit {
     fn output(&self) -> Result<Value, Fault> {
         value::within_limit(self.stdout.len())?;
         let text = String::from_utf8_lossy(&self.stdout);
-        let text = text.trim();
+        let text = text.trim_start_matches('\u{feff}').trim();
         let object = text.starts_with('{').then(|| value::parse(text)).flatten();
         Ok(object.unwrap_or_else(|| value::object([("result", text.into())])))
     }

@@ -57,8 +57,14 @@ fn each_code_has_a_case() {
     let all = cases("ok").into_iter().chain(cases("err"));
     let found: Vec<_> =
         all.flat_map(|(_, mut files)| compile(&mut files, ENTRY).diagnostics).collect();
-    let tested_elsewhere =
-        [Code::LimitExceeded, Code::TooManyDiagnostics, Code::InlineSource, Code::UnreadableFile];
+    let tested_elsewhere = [
+        Code::LimitExceeded,
+        Code::TooManyDiagnostics,
+        Code::InlineSource,
+        Code::UnreadableFile,
+        Code::UnrunnableScript,
+        Code::BadShebang,
+    ];
     for code in Code::ALL.iter().filter(|code| !tested_elsewhere.contains(code)) {
         assert!(found.iter().any(|diagnostic| diagnostic.code == code.name()), "{code:?}");
     }

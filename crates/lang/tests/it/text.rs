@@ -77,6 +77,55 @@ fn crlf_and_a_bom_change_nothing() {
 fn another_encoding_is_named_as_the_cause() {
     let mut files = Files::from([(ENTRY.into(), b"vars:\n  caf\xe9: int\n"[..].into())]);
     refused(compile(&mut files, ENTRY), "unreadable_file", "line 2 is not UTF-8");
+    let mut files = Files::from([(ENTRY.into(), utf16(EMPTY_WORKFLOW))]);
+    refused(compile(&mut files, ENTRY), "unreadable_file", "UTF-16");
+}
+
+fn utf16(text: &str) -> bytes::Bytes {
+    text.encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+#[test]
+fn utf16_and_separate_accents_change_nothing() {
+    let text = format!("vars:\n  café: string = \"é\"{EMPTY_WORKFLOW}");
+    for saved in [utf16(&format!("\u{feff}{text}")), text.replace('é', "e\u{301}").into()] {
+        let saved = compile(&mut Files::from([(ENTRY.into(), saved)]), ENTRY);
+        assert!(valid(saved) == valid(compile_text(&text)));
+    }
+}
+
+#[test]
+fn a_script_that_windows_saved_is_named() {
+    for (name, content, expected) in [
+        ("a.sh", "x=1\r\n".into(), Some(("unrunnable_script", "CRLF"))),
+        ("a", "#!/usr/bin/env bash\r\n".into(), Some(("unrunnable_script", "CRLF"))),
+        ("a", "\u{feff}#!/bin/sh -e\n".into(), Some(("unrunnable_script", "BOM"))),
+        ("a.bash", utf16("\u{feff}x=1\n"), Some(("unrunnable_script", "UTF-16"))),
+        ("a.py", "#!/usr/bin/python3\r\n".into(), Some(("bad_shebang", "CRLF"))),
+        ("manifest.yml", "".into(), Some(("no_effect", "not read"))),
+        ("a.py", "x = 1\r\n".into(), None),
+        ("a.sh", "#!/bin/sh\nprintf '\r\n'".into(), None),
+        ("presets/._a.md", bytes::Bytes::from_static(b"\0\x05\x16\x07\xff"), None),
+    ] {
+        let mut files = files(&[(ENTRY, EMPTY_WORKFLOW)]);
+        files.insert(format!("bot/{name}"), content);
+        let found = compile(&mut files, ENTRY).diagnostics;
+        assert_eq!(found.len(), usize::from(expected.is_some()), "{name}: {found:?}");
+        for (found, (code, cause)) in found.iter().zip(expected) {
+            assert!(found.code == code && found.message.contains(cause), "{found}");
+        }
+    }
+}
+
+#[test]
+fn aliases_add_a_fixed_amount_to_a_manifest() {
+    let with_copies = |count: usize| {
+        let (list, copies) = (["x"; 100].join(","), vec!["*a"; count].join(","));
+        let manifest = format!("compat: [&a [{list}], {copies}]");
+        compile_files(&[(ENTRY, EMPTY_WORKFLOW), ("bot/manifest.yaml", &manifest)])
+    };
+    valid(with_copies(19));
+    refused(with_copies(30), "bad_manifest", "event count");
 }
 
 #[test]

@@ -39,6 +39,9 @@ const PING_TIME_MAX: Duration = Duration::from_secs(5);
 /// A transfer gets extra time at this rate, which many at once on a thin link still reach.
 const TRANSFER_BYTES_PER_SECOND_MIN: usize = 256 << 10;
 
+const MOVED: u16 = 301;
+const BAD_REQUEST: u16 = 400;
+const FORBIDDEN: u16 = 403;
 const NOT_FOUND: u16 = 404;
 const CONFLICT: u16 = 409;
 const PRECONDITION_FAILED: u16 = 412;
@@ -126,9 +129,26 @@ impl S3Blobs {
         StoreError::unavailable(STORE, format!("bucket {}: {}", self.bucket, error_chain(&cause)))
     }
 
+    /// The answer to a `HEAD` has no body, so its cause is put into words here.
     async fn find_bucket(&self) -> Result<(), Failure> {
-        self.client.head_bucket().bucket(&self.bucket).send().await?;
-        Ok(())
+        let Err(error) = self.client.head_bucket().bucket(&self.bucket).send().await else {
+            return Ok(());
+        };
+        let own = self.client.config().region().map(Region::as_ref);
+        let region = error.raw_response().and_then(|it| it.headers().get("x-amz-bucket-region"));
+        let region = region.filter(|&region| Some(region) != own).map(String::from);
+        let mut failure = Failure::from(error);
+        match (failure.status, region) {
+            // The SDK follows no redirect.
+            (Some(MOVED..=BAD_REQUEST), Some(region)) => {
+                failure.reason += &format!(": it lies in another region: set AWS_REGION={region}");
+            }
+            (Some(FORBIDDEN), _) => {
+                failure.reason += ": the credentials are wrong, or lack s3:ListBucket on it";
+            }
+            _ => {}
+        }
+        Err(failure)
     }
 
     async fn create_bucket(&self) -> Result<(), Failure> {

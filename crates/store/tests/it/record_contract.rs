@@ -80,6 +80,9 @@ pub async fn records_are_listed_by_range([store, ..]: Handles) {
     assert_eq!(listed("b/", None, true, 2).await, ["b/é", "b/2"]);
     assert_eq!(listed("b/", Some("b/2"), true, 9).await, ["b/1"]);
     assert_eq!(listed("b/", Some("c"), false, 9).await, [""; 0]);
+    for (prefix, count) in [("", 6), ("b/", 3), ("c", 0)] {
+        assert_eq!(store.count_records(&name("t"), "kind", prefix).await.unwrap(), count);
+    }
 }
 
 pub async fn due_records_come_earliest_first([store, ..]: Handles) {

@@ -122,6 +122,35 @@ async fn a_bucket_that_exists_or_is_forbidden_is_not_created() {
 }
 
 #[tokio::test]
+async fn a_wrong_region_and_a_missing_right_are_named() {
+    let region = "\r\nx-amz-bucket-region: eu-west-3\r\n";
+    for (status, cause) in
+        [(301, "AWS_REGION=eu-west-3"), (400, "AWS_REGION=eu-west-3"), (403, "s3:ListBucket")]
+    {
+        let (store, _) = scripted(vec![answer(status, "").replacen("\r\n", region, 1)]).await;
+        assert_unavailable(store.prepare().await, cause);
+    }
+}
+
+#[tokio::test]
+async fn a_request_to_slow_down_is_followed_by_another_try() {
+    let (store, _) = scripted(vec![answer(503, "SlowDown"), answer(200, "")]).await;
+    assert_eq!(store.put(&name("t"), &Digest::of("a"), "a".into()).await.unwrap(), Put::Created);
+}
+
+#[tokio::test]
+async fn a_listing_goes_on_past_an_empty_page() {
+    let page =
+        |xml: &str| format!("HTTP/1.1 200 OK\r\n\r\n<ListBucketResult>{xml}</ListBucketResult>");
+    let more = "<IsTruncated>true</IsTruncated><NextContinuationToken>on</NextContinuationToken>";
+    let last = format!("<Contents><Key>v1/t/sha256/{}</Key></Contents>", Digest::of("a").hex());
+    let (store, mut requests) = scripted(vec![page(more), page(&last)]).await;
+    assert_eq!(store.list().await.unwrap()[0].digest, Digest::of("a"));
+    requests.recv().await.unwrap();
+    assert!(requests.recv().await.unwrap().contains("continuation-token=on"));
+}
+
+#[tokio::test]
 async fn a_missing_bucket_is_created_in_its_region() {
     const EXPECTED: &str = "BOTFERRY_TEST_EXPECTED_REGION";
     let Ok(region) = std::env::var(EXPECTED) else {

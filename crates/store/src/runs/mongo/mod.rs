@@ -12,6 +12,7 @@ mod errors;
 mod reads;
 mod records;
 mod seats;
+mod server;
 mod sweep;
 
 use std::time::Duration;
@@ -123,7 +124,7 @@ fn from_now(term: Duration) -> Document {
 #[async_trait]
 impl RunStore for MongoRuns {
     async fn prepare(&self) -> Result<(), StoreError> {
-        // Being a `bulkWrite`, this also refuses a server older than 8.0.
+        server::check(self.meta.client()).await?;
         self.add(&self.meta, doc! {"_id": "store", "format": FORMAT}, 0).await?;
         all::<serde::de::IgnoredAny>(find(&self.meta, BY_ID, doc! {"_id": "store"})).await?;
         ask(self.runs.create_indexes([run_indexes(), seats::seat_indexes()].concat())).await?;

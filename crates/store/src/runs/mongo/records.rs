@@ -36,6 +36,11 @@ fn record_id(tenant: &Tenant, kind: &str, name: &str) -> String {
     format!("{tenant}/{kind}/{name}")
 }
 
+fn within(tenant: &Tenant, kind: &str, range: &RecordRange) -> Document {
+    let (from, below) = range.bounds();
+    doc! {"_id": {"$gte": record_id(tenant, kind, &from), "$lt": record_id(tenant, kind, &below)}}
+}
+
 impl RecordKey {
     pub(super) fn id(&self) -> String {
         record_id(&self.tenant, &self.kind, &self.name)
@@ -191,11 +196,18 @@ impl RecordStore for MongoRuns {
         kind: &str,
         range: &RecordRange,
     ) -> Result<Vec<RecordRow>, StoreError> {
-        let (from, below) = range.bounds();
-        let ids =
-            doc! {"$gte": record_id(tenant, kind, &from), "$lt": record_id(tenant, kind, &below)};
         let order = doc! {"_id": if range.descending { -1 } else { 1 }};
-        self.find_records(BY_ID, doc! {"_id": ids}, order, range.limit).await
+        self.find_records(BY_ID, within(tenant, kind, range), order, range.limit).await
+    }
+
+    async fn count_records(
+        &self,
+        tenant: &Tenant,
+        kind: &str,
+        prefix: &str,
+    ) -> Result<u64, StoreError> {
+        let filter = within(tenant, kind, &RecordRange::starting_with(prefix));
+        ask(self.records.count_documents(filter)).await
     }
 
     async fn due_records(

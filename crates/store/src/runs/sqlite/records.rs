@@ -94,6 +94,19 @@ impl RecordStore for SqliteRuns {
         self.select(sql, params, record).await
     }
 
+    async fn count_records(
+        &self,
+        tenant: &Tenant,
+        kind: &str,
+        prefix: &str,
+    ) -> Result<u64, StoreError> {
+        let sql =
+            "SELECT count(*) FROM records WHERE tenant = ? AND kind = ? AND name >= ? AND name < ?";
+        let (from, below) = RecordRange::starting_with(prefix).bounds();
+        let params = (tenant.to_string(), kind.to_owned(), from, below);
+        Ok(self.select(sql, params, |row| row.get::<_, i64>(0)).await?[0].unsigned_abs())
+    }
+
     async fn due_records(
         &self,
         kind: &str,
