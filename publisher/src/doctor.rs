@@ -10,7 +10,7 @@ use anyhow::{Context as _, ensure};
 use botferry_broker::{DEAD_LETTER_QUEUE, Message};
 use botferry_bundle::{Catalog, freeze_named};
 use botferry_engine::fleet::Role;
-use botferry_ledger::{Ledger, off_thread};
+use botferry_ledger::{Ledger, LedgerError, off_thread};
 use botferry_queue_schema::queue_name;
 use botferry_store::{Fetched, Leases, Put};
 use botferry_types::{Coded as _, Digest, PoolName, Tenant, error_chain};
@@ -120,7 +120,10 @@ async fn try_to(
     checks: impl Future<Output = anyhow::Result<Vec<Check>>>,
 ) -> Result<Vec<Check>, Check> {
     match tokio::time::timeout(CHECK_TIME_MAX, checks).await {
-        Ok(tried) => tried.map_err(|error| Check::problem(name, error_chain(&*error), fix)),
+        Ok(tried) => tried.map_err(|error| {
+            let hint = error.downcast_ref().and_then(LedgerError::hint);
+            Check::problem(name, error_chain(&*error), hint.as_deref().unwrap_or(fix))
+        }),
         Err(_) => Err(Check::problem(name, format!("no answer within {CHECK_TIME_MAX:?}"), fix)),
     }
 }
@@ -129,9 +132,9 @@ fn probe() -> (Tenant, Digest) {
     (PROBE_TENANT.parse().expect("a valid name"), Digest::of(PROBE))
 }
 
-async fn run_store(Ledger { runs, .. }: &Ledger) -> anyhow::Result<Vec<Check>> {
-    let (tenant, digest) = probe();
-    runs.prepare().await.context("cannot open it")?;
+async fn run_store(ledger: &Ledger) -> anyhow::Result<Vec<Check>> {
+    let ((tenant, digest), runs) = (probe(), &ledger.runs);
+    ledger.prepare_runs().await.context("cannot open it")?;
     runs.touch_blobs(&tenant, &[digest]).await.context("cannot write")?;
     let read = runs.blob_records(&tenant, &[digest]).await.context("cannot read")?;
     ensure!(!read.is_empty(), "a record that it confirmed is not there");
@@ -195,9 +198,6 @@ async fn fleet(ledger: &Ledger, is_cluster: bool) -> anyhow::Result<Vec<Check>> 
         return Ok(checks);
     }
     let mut problems = Vec::new();
-    if let Err(refusal) = census.fleet.check_window(ledger.window) {
-        problems.push(Check::problem("fleet", &refusal, refusal.hint().unwrap_or_default()));
-    }
     let status = census.status(backlog, &owners);
     problems.extend(status.alert.map(|alert| Check::problem("fleet", alert, status.next_step)));
     for queue in status.queued {

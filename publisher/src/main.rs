@@ -10,7 +10,7 @@ use botferry_git::{GitSettings, Rules, parse_author};
 use botferry_ledger::{LEASE_DEFAULT, parse_lease};
 use botferry_publisher::{Issuers, Options, Publisher, Retention, doctor::admin_token};
 use botferry_server::{LogSettings, Services};
-use clap::Parser;
+use clap::{CommandFactory as _, Parser};
 
 /// Freezes, records and enqueues bots, and serves Botferry's HTTP API.
 #[derive(Parser)]
@@ -51,6 +51,7 @@ struct Settings {
 }
 
 fn main() -> ExitCode {
+    botferry_server::write_man_pages_if_asked(Settings::command);
     let settings = Settings::parse();
     botferry_server::run(env!("CARGO_BIN_NAME"), settings.log, async move {
         let admin_token = admin_token(&settings.admin_token)?.to_owned();

@@ -9,7 +9,7 @@ use botferry_runner::{ModelSettings, Options, Runner, ToolSettings};
 use botferry_server::{LogSettings, Probes, Services};
 use botferry_types::PoolName;
 use botferry_warden::{Policy, Reach};
-use clap::Parser;
+use clap::{CommandFactory as _, Parser};
 use tokio_util::sync::CancellationToken;
 
 /// Claims runs from Botferry's queue, and executes them in private scratch.
@@ -131,6 +131,7 @@ async fn serve(settings: Settings) -> anyhow::Result<()> {
 
 fn main() -> ExitCode {
     botferry_warden::serve_if_warden();
+    botferry_server::write_man_pages_if_asked(Settings::command);
     let settings = Settings::parse();
     botferry_server::run(env!("CARGO_BIN_NAME"), settings.log, serve(settings))
 }

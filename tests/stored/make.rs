@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, fs};
 
 use axum::Router;
-use botferry_harness::{Answer, Cluster, Directory, GitServer, Process, Provider, until};
+use botferry_harness::{Answer, Cluster, Directory, GitServer, Process, Provider, Reply, until};
 use botferry_tests::{Bucket, Queues, Site, column, id, write_file};
 use mongodb::bson::doc;
+use reqwest::Method;
 use serde_json::Value;
 use tokio::net::TcpListener;
 
@@ -119,7 +120,7 @@ async fn set_up(site: &Site) -> String {
     created["token"].as_str().unwrap().to_owned()
 }
 
-/// Leaves nothing that is due, since the fixture is opened at any later time.
+/// Leaves no launch or callback that is due, since the fixture is opened at any later time.
 async fn launch_automatically(site: &Site, deployment: Deployment, token: &str) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let receiver = listener.local_addr().unwrap();
@@ -134,6 +135,8 @@ async fn launch_automatically(site: &Site, deployment: Deployment, token: &str) 
 
     let server = Serving::start(site, deployment, token, &[ALLOW_LOOPBACK]).await;
     assert_eq!(server.deliver().await["outcome"], "launched");
+    let sign_in = server.api.request(Method::POST, "/api/sign-in").header("botferry-console", "1");
+    Reply::to(sign_in).await.unwrap().success().unwrap();
     site.text(0, "schedules trigger leap").await;
     let is_over = || async {
         let (runs, sent) = (site.json(0, "runs list").await, site.json(0, "callbacks list").await);

@@ -1,6 +1,7 @@
 //! What Botferry's two servers share: settings, drivers, probes, logs, metrics and traces.
 
 mod logging;
+mod man_pages;
 mod metrics;
 mod probes;
 mod process;
@@ -8,6 +9,7 @@ mod services;
 mod traces;
 
 pub use logging::{LogFormat, LogSettings, start_logging};
+pub use man_pages::write_man_pages_if_asked;
 pub use metrics::{Setbacks, registry};
 pub use probes::Probes;
 pub use process::{run, serve, termination};
