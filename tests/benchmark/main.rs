@@ -28,8 +28,8 @@ use crate::bundles::{S_MAX, S_MEDIUM, S_SMALL};
 use crate::comparison::Comparison;
 use crate::report::Row;
 use crate::workloads::{
-    backlog, checkout, checkpoint, cli, cost, drain, fan_out, fleet, growth, history, latency,
-    live, memory, provenance, reading, shipping, validate, watchers,
+    backlog, checkout, checkpoint, cli, console, cost, drain, fan_out, fleet, growth, history,
+    latency, live, memory, provenance, reading, shipping, validate, watchers,
 };
 
 const INTERRUPTED: u8 = 130;
@@ -87,6 +87,8 @@ enum Workload {
     Resolve,
     /// What provenance adds to W2, and to a W2 whose steps each write a file
     Recording,
+    /// The web console on a run of 50,000 events, and on a graph of 200 nodes
+    Console,
     /// The cost per item in fan-outs of 1,000 tools or subbots, against 100
     FanOut,
     /// The commands that read a run of 50,000 events, or of large logs or outputs
@@ -131,6 +133,9 @@ impl Settings {
                 provenance::resolve(self.choose(20_000, 200), self.choose(201, 3)).await
             }
             Workload::Recording => provenance::recording(self.choose(61, 2)).await,
+            Workload::Console => {
+                console::measure(self.choose(50_000, 2000), self.choose(5, 1)).await
+            }
             Workload::FanOut => fan_out::measure(self.choose(100, 10), self.choose(3, 1)).await,
             Workload::Reading => {
                 reading::measure(self.choose(5000, 100), self.choose(6, 1), self.choose(3, 1)).await

@@ -3,6 +3,7 @@
 //!
 //! Everything here panics on failure, which makes the harness print the programs' logs.
 
+mod browser;
 mod gate;
 mod observe;
 mod profile;
@@ -11,6 +12,7 @@ mod secrets;
 mod site;
 mod tap;
 
+pub use browser::browser_script;
 pub use gate::{Gate, Visitor};
 pub use observe::{Bucket, Letter, Queues};
 pub use profile::{Profile, Write};

@@ -4,6 +4,7 @@ pub mod backlog;
 pub mod checkout;
 pub mod checkpoint;
 pub mod cli;
+pub mod console;
 pub mod cost;
 pub mod drain;
 pub mod fan_out;
