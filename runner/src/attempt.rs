@@ -144,7 +144,7 @@ pub async fn execute(
     let work = within_timeout(times_out_at, interrupt, work);
     let ended = tenure.lapsed.run_until_cancelled(work).await.unwrap_or(Err(Abort::Disowned));
 
-    tools.close().await;
+    let is_deserted = tools.close().await;
     let ended = match (ended, parcel) {
         (Ok(stop) | Err(Abort::Stop(stop)), Some(parcel)) if tenure.is_live() => {
             let delivery = Box::pin(deliver(runner, &mut reporter, &site, parcel, stop));
@@ -153,7 +153,8 @@ pub async fn execute(
         (ended, _) => ended,
     };
     runner.layers.take_back(loans, &site).await;
-    if let Err(error) = site.clear().await {
+    let cleared = if is_deserted { runner.scratch.vacate(site).await } else { site.clear().await };
+    if let Err(error) = cleared {
         tracing::warn!(
             run_id = %key.run_id,
             tenant = %key.tenant,
@@ -233,9 +234,7 @@ async fn restore(
     let code = patiently(|| runner.code.get(run, inline)).await?;
     let (secrets, trust) = runner.vault.open(run, &code.plan, site, &environment).await?;
     let secret_files = SecretFiles::new(secrets.clone());
-    site.furnish()
-        .and_then(|()| runner.grants.link_into(site.home().as_ref()))
-        .map_err(|error| Abort::not_materialized(&error))?;
+    runner.grants.link_into(site.home().as_ref()).map_err(|error| Abort::not_materialized(&error))?;
     for layer in &code.snapshot.layers {
         match runner.layers.materialize(&run.tenant, layer, inline, site).await {
             Ok(loan) => loans.extend(loan),

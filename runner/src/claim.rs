@@ -4,16 +4,18 @@
 
 use std::{io, sync::Arc};
 
-use botferry_broker::Delivery;
+use botferry_broker::{BrokerError, Delivery};
 use botferry_engine::lifecycle::{Command, State};
 use botferry_ledger::{LedgerError, Permit, Record, patiently};
-use botferry_queue_schema::{Address, RunMessage};
+use botferry_queue_schema::{Address, DecodeError, RunMessage};
 use botferry_types::{RunKey, error_chain};
 use tokio::sync::OwnedSemaphorePermit;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     Runner,
     attempt::{self, Claimed},
+    watcher::ActiveEntry,
 };
 
 enum Unclaimed {
@@ -25,27 +27,61 @@ enum Unclaimed {
     ScratchUnusable(io::Error),
 }
 
+/// A delivery, with its run as it is being read. That takes no slot, so many share one query.
+pub struct Offer {
+    delivery: Delivery,
+    /// `None` for a dispatch that this process has in hand already.
+    opened: Result<Option<Opened>, DecodeError>,
+}
+
+struct Opened {
+    message: RunMessage,
+    /// Held from before the read until the attempt's last write, so that no duplicate takes the
+    /// claim for its own.
+    entry: ActiveEntry,
+    loading: Loading,
+}
+
+type Loading = AbortOnDropHandle<Result<Record, LedgerError>>;
+
+impl Offer {
+    pub async fn decline(self) -> Result<(), BrokerError> {
+        // Or the message, if it came back here, would pass for a duplicate.
+        drop(self.opened);
+        self.delivery.receipt.requeue().await
+    }
+}
+
 impl Runner {
-    pub(crate) async fn serve(self: Arc<Self>, delivery: Delivery, slot: OwnedSemaphorePermit) {
-        let message =
-            match RunMessage::decode(&delivery.message.body, self.ledger.window.versions()) {
-                Ok(message) => message,
-                Err(error) => {
-                    let address = delivery.message.id.parse().ok();
-                    return self.dead_letter(delivery, address, error.to_string()).await;
-                }
-            };
+    pub(crate) fn open(&self, delivery: Delivery) -> Offer {
+        let open = |message: RunMessage| {
+            let (ledger, Address { key, dispatch }) = (self.ledger.clone(), message.address.clone());
+            let entry = self.active.enter(&key, dispatch, self.interrupt.child_token())?;
+            let load = async move { patiently(|| ledger.load(&key)).await };
+            Some(Opened { message, entry, loading: AbortOnDropHandle::new(tokio::spawn(load)) })
+        };
+        let decoded = RunMessage::decode(&delivery.message.body, self.ledger.window.versions());
+        Offer { opened: decoded.map(open), delivery }
+    }
+
+    pub(crate) async fn serve(self: Arc<Self>, offer: Offer, slot: OwnedSemaphorePermit) {
         let Some(permit) =
             self.membership.permit().filter(|permit| self.may_take_runs(&permit.fleet))
         else {
-            return drop(delivery.receipt.requeue().await);
+            return drop(offer.decline().await);
+        };
+        let Offer { delivery, opened } = offer;
+        let Opened { message, entry, loading } = match opened {
+            Ok(Some(opened)) => opened,
+            Ok(None) => return drop(delivery.receipt.ack().await),
+            Err(error) => {
+                drop(permit);
+                let address = delivery.message.id.parse().ok();
+                return self.dead_letter(delivery, address, error.to_string()).await;
+            }
         };
         let (Address { key, dispatch }, tenure) = (message.address.clone(), permit.tenure.clone());
-        // Held until the attempt's last write, so that no duplicate takes the claim for its own.
-        let Some(entry) = self.active.enter(&key, dispatch, self.interrupt.child_token()) else {
-            return drop(delivery.receipt.ack().await);
-        };
-        match tenure.lapsed.run_until_cancelled(self.claim(&message, permit)).await {
+        match tenure.lapsed.run_until_cancelled(self.claim(&message, loading, permit)).await {
             Some(Ok(claimed)) => {
                 // If the ack is lost, the message comes again and claims nothing.
                 tokio::spawn(delivery.receipt.ack());
@@ -73,9 +109,9 @@ impl Runner {
         }
     }
 
-    async fn claim(&self, message: &RunMessage, permit: Permit) -> Result<Claimed, Unclaimed> {
+    async fn claim(&self, message: &RunMessage, loading: Loading, permit: Permit) -> Result<Claimed, Unclaimed> {
         let (Address { key, dispatch }, body) = (&message.address, &message.body);
-        let loaded = patiently(|| self.ledger.load(key)).await;
+        let loaded = loading.await.map_err(|_| Unclaimed::Passed)?;
         let mut record = loaded.map_err(|error| Unclaimed::Damaged(error_chain(&error)))?;
         let run = record.run();
         if run.state != State::Queued || run.dispatch != *dispatch {

@@ -16,11 +16,11 @@ use botferry_queue_schema::queue_name;
 use botferry_types::error_chain;
 use tokio::{
     sync::Semaphore,
-    time::{Instant, timeout_at},
+    time::{Instant, sleep_until},
 };
 use tokio_util::task::TaskTracker;
 
-use crate::Runner;
+use crate::{Runner, claim::Offer};
 
 /// How long a message may wait here for a slot, while another runner might be idle.
 const HOLD_TIME_MAX: Duration = Duration::from_millis(300);
@@ -56,7 +56,7 @@ impl Runner {
                 let mut subscription = patiently(subscribe).await?;
                 membership.set_ready(true);
                 tracing::info!(runner = %tenure.runner, pool = %self.pool, "taking runs");
-                let ended = self.consume(&mut *subscription, prefetch, &slots, attempts);
+                let ended = self.consume(&mut *subscription, &slots, attempts);
                 Ok::<_, LedgerError>(ended.await?)
             };
             tokio::select! {
@@ -88,32 +88,33 @@ impl Runner {
         fleet.admits(identity).is_ok() && fleet.hold_on_process(identity).is_none()
     }
 
+    /// Messages wait here for a slot, while their runs are read.
     async fn consume(
         self: &Arc<Self>,
         subscription: &mut dyn Subscription,
-        prefetch: u16,
         slots: &Arc<Semaphore>,
         attempts: &TaskTracker,
     ) -> Result<(), BrokerError> {
-        // Each ack lets one more message in, so the oldest one that waits here came no sooner than
-        // the `prefetch`-th last one was taken.
-        let mut taken_at = VecDeque::from(vec![Instant::now(); prefetch.into()]);
+        let mut waiting = VecDeque::<(Instant, Offer)>::new();
         loop {
-            let patience = taken_at[0] + HOLD_TIME_MAX;
-            let slot = match timeout_at(patience, slots.clone().acquire_owned()).await {
-                Ok(slot) => slot,
-                Err(_) => {
-                    subscription.pause().await?;
-                    let slot = slots.clone().acquire_owned().await;
-                    subscription.resume().await?;
-                    taken_at.iter_mut().for_each(|at| *at = Instant::now());
-                    slot
+            let patience = waiting.front().map(|(came_at, _)| *came_at + HOLD_TIME_MAX);
+            tokio::select! {
+                biased;
+                slot = slots.clone().acquire_owned(), if patience.is_some() => {
+                    let (_, offer) = waiting.pop_front().expect("one is waiting");
+                    attempts.spawn(self.clone().serve(offer, slot.expect("never closed")));
                 }
-            };
-            let delivery = subscription.next().await?;
-            taken_at.pop_front();
-            taken_at.push_back(Instant::now());
-            attempts.spawn(self.clone().serve(delivery, slot.expect("never closed")));
+                delivery = subscription.next() => waiting.push_back((Instant::now(), self.open(delivery?))),
+                () = sleep_until(patience.unwrap_or_else(Instant::now)), if patience.is_some() => {
+                    subscription.pause().await?;
+                    // Each goes to the front of its queue.
+                    for (_, offer) in waiting.drain(..).rev() {
+                        offer.decline().await?;
+                    }
+                    drop(slots.acquire().await);
+                    subscription.resume().await?;
+                }
+            }
         }
     }
 }

@@ -25,6 +25,7 @@ mod secrets;
 mod skills;
 mod spares;
 mod tool;
+mod vacancies;
 mod watcher;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};

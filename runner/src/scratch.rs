@@ -4,6 +4,7 @@
 //! cache/TENANT/DIGEST.tar
 //! mirrors/TENANT.DIGEST
 //! runs/TENANT.WORKSPACE_ID/{collection,workspace,scratch,home,tmp}
+//! vacant/TENANT.ID
 //! ```
 //!
 //! An attempt holds an exclusive lock on its directory, and the directory is removed only under
@@ -22,6 +23,9 @@ use backon::{ConstantBuilder, Retryable as _};
 use botferry_engine::lifecycle::Run;
 use botferry_ledger::off_thread;
 use botferry_workspace::remove_tree;
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+
+use crate::vacancies::{Bare, COLLECTION, Owner, Vacancies, Vacancy, WRITABLE};
 
 const CLEARING_INTERVAL: Duration = Duration::from_secs(10);
 /// A process that looks for leftovers holds each lock for a moment.
@@ -30,17 +34,21 @@ const LOCK_PATIENCE: ConstantBuilder =
 
 pub struct Scratch {
     root: String,
+    vacancies: Vacancies,
 }
 
 /// The locked directory of one attempt.
 pub struct Site {
     path: String,
     pub lock: SiteLock,
+    owner: Owner,
+    /// As the attempt found it.
+    bare: Bare,
 }
 
 #[derive(Clone)]
 pub struct SiteLock {
-    _directory: Arc<File>,
+    directory: Arc<File>,
 }
 
 impl SiteLock {
@@ -92,11 +100,12 @@ fn remove_leftover(path: &Path) -> io::Result<()> {
 
 impl Scratch {
     pub fn open(path: &Path) -> io::Result<Self> {
-        for part in ["runs", "cache"] {
+        for part in ["runs", "vacant", "cache"] {
             private_directory().recursive(true).create(path.join(part))?;
         }
         let root = path.canonicalize()?.into_os_string().into_string();
-        Ok(Self { root: root.map_err(|_| io::Error::other("the path is not UTF-8"))? })
+        let root = root.map_err(|_| io::Error::other("the path is not UTF-8"))?;
+        Ok(Self { root, vacancies: Vacancies::default() })
     }
 
     pub fn root(&self) -> &Path {
@@ -107,9 +116,17 @@ impl Scratch {
         self.root().join("cache")
     }
 
-    /// An empty, locked directory, whose path is the same on every runner with this setting.
+    /// A locked directory with empty parts, whose path is the same on every runner with this setting.
     pub async fn occupy(&self, run: &Run) -> io::Result<Site> {
         let path = format!("{}/runs/{}.{}", self.root, run.tenant, run.workspace_id);
+        let owner = (run.tenant.clone(), run.code.snapshot);
+        let moved_in = |vacancy: &Vacancy| {
+            vacancy.bare.holds(&vacancy.path)
+                && renameat_with(CWD, &vacancy.path, CWD, &path, RenameFlags::NOREPLACE).is_ok()
+        };
+        if let Some(Vacancy { lock, bare, .. }) = self.vacancies.take(&owner).filter(moved_in) {
+            return Ok(Site { path, lock: SiteLock { directory: lock }, owner, bare });
+        }
         let take = || async {
             match private_directory().create(&path) {
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
@@ -127,15 +144,37 @@ impl Scratch {
         };
         let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
         let lock = take.retry(LOCK_PATIENCE).when(is_busy).await?;
-        Ok(Site { path, lock: SiteLock { _directory: lock.into() } })
+        for part in WRITABLE.into_iter().chain([COLLECTION]) {
+            fs::create_dir(format!("{path}/{part}"))?;
+        }
+        let bare = Bare::of(path.as_ref())?;
+        Ok(Site { path, lock: SiteLock { directory: lock.into() }, owner, bare })
     }
 
-    /// Removes what dead runners left, and what an attempt failed to remove.
+    /// Like [`Site::clear`], for a site in which no process can be left.
+    pub async fn vacate(&self, site: Site) -> io::Result<()> {
+        let path = format!("{}/vacant/{}.{}", self.root, site.owner.0, uuid::Uuid::now_v7());
+        // Abandoned work may still be writing there.
+        let is_unused = Arc::strong_count(&site.lock.directory) == 1;
+        let is_kept = is_unused
+            && self.vacancies.have_room()
+            && site.bare.holds(site.path.as_ref())
+            && fs::rename(&site.path, &path).is_ok();
+        if !is_kept {
+            return site.clear().await;
+        }
+        let Site { lock, owner, bare, .. } = site;
+        self.vacancies.add(Vacancy { owner, path: path.into(), lock: lock.directory, bare });
+        Ok(())
+    }
+
+    /// Removes what dead runners left, what an attempt failed to remove, and vacancies.
     pub async fn keep_clear<Never>(&self) -> Never {
         loop {
-            let runs = self.root().join("runs");
+            self.vacancies.give_up();
+            let places = ["runs", "vacant"].map(|place| self.root().join(place));
             off_thread(move || {
-                let entries = fs::read_dir(runs).into_iter().flatten().flatten();
+                let entries = places.iter().flat_map(fs::read_dir).flatten().flatten();
                 // Scratch may be a directory that holds other things too.
                 let is_ours = |name: &str| {
                     name.split_once('.').is_some_and(|(_, id)| uuid::Uuid::try_parse(id).is_ok())
@@ -162,7 +201,7 @@ impl Site {
     }
 
     pub fn collection(&self) -> String {
-        format!("{}/collection", self.path)
+        format!("{}/{COLLECTION}", self.path)
     }
 
     pub fn workspace(&self) -> String {
@@ -179,11 +218,7 @@ impl Site {
     }
 
     pub fn writable(&self) -> [String; 4] {
-        [self.workspace(), self.project_scratch(), self.home(), format!("{}/tmp", self.path)]
-    }
-
-    pub fn furnish(&self) -> io::Result<()> {
-        self.writable().into_iter().chain([self.collection()]).try_for_each(fs::create_dir)
+        WRITABLE.map(|part| format!("{}/{part}", self.path))
     }
 
     pub fn environment(&self) -> [(String, String); 5] {
@@ -199,7 +234,7 @@ impl Site {
     }
 
     pub async fn clear(self) -> io::Result<()> {
-        let Self { path, lock } = self;
+        let Self { path, lock, .. } = self;
         lock.off_thread(move || remove_tree(path.as_ref())).await
     }
 }
@@ -211,7 +246,7 @@ mod tests {
     #[tokio::test]
     async fn abandoned_work_keeps_its_directory_locked() {
         let directory = tempfile::tempdir().unwrap();
-        let held = SiteLock { _directory: lock(directory.path()).unwrap().into() };
+        let held = SiteLock { directory: lock(directory.path()).unwrap().into() };
         let (started, has_started) = tokio::sync::oneshot::channel();
         let (_finish, may_finish) = std::sync::mpsc::channel::<()>();
         tokio::select! {

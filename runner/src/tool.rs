@@ -194,13 +194,15 @@ impl Tools {
         news
     }
 
-    /// Returns once no process of the attempt lives.
-    pub async fn close(mut self) {
+    /// Kills the attempt's processes, and tells whether that is sure to have reached them all.
+    pub async fn close(mut self) -> bool {
         self.tasks.shutdown().await;
         let bench = Arc::into_inner(self.bench).expect("every task has ended");
+        let mut is_deserted = true;
         for cell in [bench.cell].into_iter().chain(bench.readonly_cell.into_inner()) {
-            cell.close().await;
+            is_deserted &= cell.close().await;
         }
+        is_deserted
     }
 }
 

@@ -1,7 +1,7 @@
 //! The processes of one attempt. A cell takes a warden at its first tool and keeps that one to the end.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use tokio::net::unix::pipe;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::link::Link;
-use crate::wire::{self, Order, Request};
+use crate::wire::{self, Request};
 use crate::{CellSpec, Process, Wardens};
 
 /// Arguments and environment together. Above what any kernel accepts, so it only spares the warden's memory.
@@ -101,28 +101,33 @@ impl Cell {
             .map_err(SpawnError::invalid)?;
         let _turn = self.starting.lock().await;
         let stdin = stdin().map_err(SpawnError::warden)?;
-        let mut process = self.admit(stdin).await.map_err(SpawnError::warden)?;
-        process.start(&request).await?;
+        let (mut process, rest) = self.admit(stdin, &request).await.map_err(SpawnError::warden)?;
+        process.start(rest).await?;
         Ok(process)
     }
 
-    async fn admit(&self, stdin: OwnedFd) -> io::Result<Process> {
-        let link = self.link.get_or_try_init(async || self.wardens.take()).await?;
+    /// What fits of the request goes ahead, so that the warden wakes once. The rest is returned.
+    async fn admit<'a>(&self, stdin: OwnedFd, request: &'a [u8]) -> io::Result<(Process, &'a [u8])> {
+        let link = self.link.get_or_try_init(|| self.wardens.take()).await?;
         let (socket, their_socket) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
+        let sent = (&socket).write(request)?;
         let (stdout, their_stdout) = io::pipe()?;
         let (stderr, their_stderr) = io::pipe()?;
         let theirs =
             [their_socket.as_fd(), stdin.as_fd(), their_stdout.as_fd(), their_stderr.as_fd()];
-        link.send(Order::Admit(theirs)).await?;
-        Process::new(link.clone(), socket, stdout, stderr)
+        link.admit(theirs).await?;
+        Ok((Process::new(link.clone(), socket, stdout, stderr)?, &request[sent..]))
     }
 
     /// Kills every process of the cell, and returns once none lives. Tools still running end as `Lapsed`.
-    pub async fn close(mut self) {
-        let Some(link) = self.link.get().cloned() else { return };
+    ///
+    /// False if a process that left its group may have escaped: the warden was lost, or this is not Linux.
+    pub async fn close(mut self) -> bool {
+        let Some(link) = self.link.get().cloned() else { return true };
         let closed = link.close_cell().await;
         self.link.take();
-        match closed {
+        match &closed {
             Ok(()) => self.wardens.put_back(link),
             Err(error) => {
                 tracing::warn!(%error, "a warden was lost; killing what is left of its session");
@@ -130,6 +135,7 @@ impl Cell {
                 link.kill_session();
             }
         }
+        closed.is_ok() && cfg!(target_os = "linux")
     }
 }
 

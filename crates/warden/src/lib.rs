@@ -6,7 +6,7 @@
 //!
 //! | In the runner | Between them | In the warden |
 //! |---|---|---|
-//! | `pool`, `cell`, `process`, `link` | `wire` | `serve`, `launch`, `confine`, `descendants`, `sys` |
+//! | `pool`, `cell`, `process`, `link` | `wire`, `nursery` | `serve`, `launch`, `confine`, `descendants`, `sys` |
 
 mod cell;
 #[cfg_attr(not(target_os = "linux"), path = "confine/unsupported.rs")]
@@ -14,6 +14,7 @@ mod confine;
 mod descendants;
 mod launch;
 mod link;
+mod nursery;
 mod policy;
 mod pool;
 mod process;
@@ -24,8 +25,8 @@ mod wire;
 
 pub use cell::{COMMAND_BYTES_MAX, Cell, Command, SpawnError};
 pub use confine::confinement_gaps;
+pub use nursery::serve_if_warden;
 pub use policy::{CellSpec, Policy, PolicyError, Reach};
 pub use pool::Wardens;
 pub use process::{Exit, Output, Process};
-pub use serve::serve_if_warden;
 pub use toolchains::toolchain_environment;

@@ -8,8 +8,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use crate::link::Link;
+use crate::nursery::Nursery;
 use crate::wire::Moment;
 use crate::{Cell, CellSpec, Policy, PolicyError};
+
+/// After a burst the others exit. Forking one again takes under a millisecond.
+const IDLE_WARDENS_MAX: usize = 32;
 
 /// The source of cells. The binary must call [`serve_if_warden`](crate::serve_if_warden) first in `main`.
 #[derive(Clone)]
@@ -22,6 +26,7 @@ struct Pool {
 
 struct State {
     deadline: Moment,
+    nursery: Option<Arc<Nursery>>,
     idle: Vec<Arc<Link>>,
     busy: Vec<Arc<Link>>,
 }
@@ -30,7 +35,7 @@ impl Wardens {
     /// Starts no process. It confines as far as the kernel allows: see [`confinement_gaps`](crate::confinement_gaps).
     pub fn new(policy: Policy) -> Result<Self, PolicyError> {
         let policy_json = serde_json::to_string(&policy.resolve()?)?;
-        let state = Mutex::new(State { deadline: Moment::NEVER, idle: vec![], busy: vec![] });
+        let state = Mutex::new(State { deadline: Moment::NEVER, nursery: None, idle: vec![], busy: vec![] });
         Ok(Self(Arc::new(Pool { policy_json, state })))
     }
 
@@ -48,11 +53,11 @@ impl Wardens {
         Cell::new(self.clone(), spec)
     }
 
-    pub(crate) fn take(&self) -> io::Result<Arc<Link>> {
+    pub(crate) async fn take(&self) -> io::Result<Arc<Link>> {
         let idle = std::iter::from_fn(|| self.state().idle.pop()).find(|link| link.is_alive());
         let link = match idle {
             Some(link) => link,
-            None => Arc::new(Link::start(&self.0.policy_json)?),
+            None => Arc::new(Link::start(self.nursery()?).await?),
         };
         let mut state = self.state();
         link.permit_until(state.deadline);
@@ -60,10 +65,21 @@ impl Wardens {
         Ok(link)
     }
 
+    fn nursery(&self) -> io::Result<Arc<Nursery>> {
+        let nursery = &mut self.state().nursery;
+        match nursery.clone().filter(|nursery| nursery.is_alive()) {
+            Some(living) => Ok(living),
+            None => Ok(nursery.insert(Nursery::start(&self.0.policy_json)?.into()).clone()),
+        }
+    }
+
     /// Takes back a warden whose cell is empty.
     pub(crate) fn put_back(&self, link: Arc<Link>) {
         self.forget(&link);
-        self.state().idle.push(link);
+        let idle = &mut self.state().idle;
+        if idle.len() < IDLE_WARDENS_MAX {
+            idle.push(link);
+        }
     }
 
     pub(crate) fn forget(&self, link: &Arc<Link>) {

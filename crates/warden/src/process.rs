@@ -52,7 +52,6 @@ impl Process {
         stdout: PipeReader,
         stderr: PipeReader,
     ) -> io::Result<Self> {
-        socket.set_nonblocking(true)?;
         let replies =
             BufReader::with_capacity(256, tokio::net::UnixStream::from_std(socket)?).lines();
         Ok(Self {
@@ -70,7 +69,7 @@ impl Process {
         match next_reply(&mut self.replies, &self.link).await {
             Some(Reply::Started) => Ok(()),
             Some(Reply::Refused(error)) => Err(error),
-            Some(Reply::Exited(_)) => Err(SpawnError::Lapsed),
+            Some(Reply::Exited(..)) => Err(SpawnError::Lapsed),
             None => Err(SpawnError::warden("it has died")),
         }
     }
@@ -88,7 +87,7 @@ impl Process {
                 chunk = self.stdout.next() => return Output::Stdout(chunk),
                 chunk = self.stderr.next() => return Output::Stderr(chunk),
                 reply = next_reply(&mut self.replies, &self.link) => {
-                    self.exit = Some(if let Some(Reply::Exited(exit)) = reply { exit } else { Exit::Lapsed });
+                    self.exit = Some(if let Some(Reply::Exited(exit, _)) = reply { exit } else { Exit::Lapsed });
                     self.stdout.owe_what_is_waiting();
                     self.stderr.owe_what_is_waiting();
                 }
@@ -111,8 +110,10 @@ async fn next_reply(
 ) -> Option<Reply> {
     let reply =
         replies.next_line().await.ok().flatten().and_then(|line| serde_json::from_str(&line).ok());
-    if reply.is_none() {
-        link.kill_session();
+    match reply {
+        Some(Reply::Exited(_, Some(admitted))) => link.note_empty(admitted),
+        Some(_) => {}
+        None => link.kill_session(),
     }
     reply
 }

@@ -6,8 +6,9 @@ use std::convert::Infallible;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::iter;
+use std::rc::Rc;
 use std::time::Duration;
-use std::{env, iter};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -15,22 +16,15 @@ use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use rustix::stdio::stdin as control;
 
 use crate::confine::Confinement;
-use crate::wire::{self, Moment, Order, POLICY_VARIABLE, Reply, Request};
+use crate::wire::{self, Moment, Order, Reply, Request};
 use crate::{CellSpec, Command, Exit, Policy, SpawnError, descendants, launch, sys};
 
 /// Some systems refuse a longer timeout.
 const SLEEP_MAX: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Becomes a warden, and never returns, if this process was started as one. Call it first in `main`.
-pub fn serve_if_warden() {
-    let Ok(policy_json) = env::var(POLICY_VARIABLE) else { return };
-    let Err(error) = Warden::new(&policy_json).and_then(Warden::serve);
-    let dismissed = [ErrorKind::UnexpectedEof, ErrorKind::ConnectionReset, ErrorKind::BrokenPipe]
-        .contains(&error.kind());
-    if !dismissed {
-        eprintln!("the warden of a runner's tools failed: {error}");
-    }
-    std::process::exit(i32::from(!dismissed));
+/// Makes this process a warden, whose control socket is its standard input.
+pub(crate) fn watch_cells(policy: Policy) -> io::Result<Infallible> {
+    Warden::new(policy)?.serve()
 }
 
 struct Warden {
@@ -39,10 +33,12 @@ struct Warden {
     /// Readable after a child has ended.
     child_bell: UnixStream,
     deadline: Moment,
+    cell: u64,
+    admitted: u64,
     /// The deadline has cost this cell a process.
     lapsed: bool,
     /// What this cell's tools may open. Made for its first tool.
-    ruleset: Option<OwnedFd>,
+    ruleset: Option<Rc<OwnedFd>>,
     tools: Vec<Tool>,
     groups: Vec<Group>,
 }
@@ -76,21 +72,15 @@ impl Tool {
 }
 
 impl Warden {
-    fn new(policy_json: &str) -> io::Result<Self> {
-        let policy: Policy = serde_json::from_str(policy_json)?;
+    fn new(policy: Policy) -> io::Result<Self> {
         rustix::process::setsid()?;
-        env::set_current_dir("/")?;
-        sys::close_inherited_descriptors()?;
         let child_bell = sys::take_over_signals()?;
         #[cfg(target_os = "linux")]
-        {
-            rustix::thread::set_name(wire::PROCESS_NAME)?;
-            rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        }
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let confinement =
             policy.confine.then(|| Confinement::enter(policy)).transpose().map_err(cannot_confine);
         let (deadline, tools, groups) = (Moment::now(), vec![], vec![]);
-        Ok(Self { confinement, child_bell, deadline, lapsed: false, ruleset: None, tools, groups })
+        Ok(Self { confinement, child_bell, deadline, cell: 0, admitted: 0, lapsed: false, ruleset: None, tools, groups })
     }
 
     fn serve(mut self) -> io::Result<Infallible> {
@@ -134,24 +124,34 @@ impl Warden {
 
     fn report_ends(&mut self) {
         descendants::silence(&self.child_bell);
-        for (pid, status) in iter::from_fn(descendants::reap) {
+        let ends: Vec<_> = iter::from_fn(descendants::reap).collect();
+        self.groups.retain(|group| test_kill_process_group(group.id).is_ok());
+        let is_empty = !self.has_processes();
+        for (pid, status) in ends {
             let exit = status
                 .terminating_signal()
                 .map(Exit::Signal)
                 .or(status.exit_status().map(Exit::Code));
             // A tool that asks to be traced reports its stops here too.
             let Some(exit) = exit else { continue };
-            let is_it = |tool: &mut Tool| matches!(tool.stage, Stage::Running(main) if main == pid);
-            self.tools.extract_if(.., is_it).for_each(|tool| tool.reply(&Reply::Exited(exit)));
+            let is_it = |tool: &Tool| matches!(tool.stage, Stage::Running(main) if main == pid);
+            if let Some(at) = self.tools.iter().position(is_it) {
+                let tool = self.tools.remove(at);
+                let empty_after = (is_empty && self.tools.is_empty()).then_some(self.admitted);
+                tool.reply(&Reply::Exited(exit, empty_after));
+            }
         }
-        self.groups.retain(|group| test_kill_process_group(group.id).is_ok());
     }
 
     fn obey_orders(&mut self) -> io::Result<()> {
         loop {
             match Order::receive(control()) {
                 Ok(Order::PermitUntil(deadline)) => self.deadline = deadline,
-                Ok(Order::Admit([socket, stdio @ ..])) => {
+                Ok(Order::Admit(cell, [socket, stdio @ ..])) => {
+                    if cell != self.cell {
+                        (self.cell, self.lapsed, self.ruleset) = (cell, false, None);
+                    }
+                    self.admitted += 1;
                     let socket = UnixStream::from(socket);
                     socket.set_nonblocking(true)?;
                     self.tools.push(Tool {
@@ -162,9 +162,9 @@ impl Warden {
                 }
                 Ok(Order::Close) => {
                     self.kill_cell();
-                    (self.lapsed, self.ruleset) = (false, None);
                     rustix::io::write(control(), &[0])?;
                 }
+                Ok(Order::Fork(_) | Order::Release(_)) => return Err(ErrorKind::InvalidData.into()),
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(()),
                 Err(error) => return Err(error),
             }
@@ -247,21 +247,21 @@ impl Warden {
         command: &Command,
         stdio: &[OwnedFd; 3],
     ) -> Result<Pid, SpawnError> {
-        let confinement = self.confinement.as_ref().map_err(SpawnError::clone)?;
+        let confinement = self.confinement.as_mut().map_err(|error| error.clone())?;
         if self.lapsed || self.deadline.has_passed() {
             return Err(SpawnError::Lapsed);
         }
         if let (Some(confinement), None) = (confinement, &self.ruleset) {
             self.ruleset = confinement.prepare(cell).map_err(cannot_confine)?;
         }
-        let id = launch::start(command, stdio, self.ruleset.as_ref(), self.deadline)?;
+        let id = launch::start(command, stdio, self.ruleset.as_deref(), self.deadline)?;
         self.groups.push(Group { id, kill_at: Moment::NEVER });
         Ok(id)
     }
 
     fn kill_cell(&mut self) {
         descendants::kill_all(self.groups.drain(..).map(|group| group.id), &self.child_bell);
-        self.tools.drain(..).for_each(|tool| tool.reply(&Reply::Exited(Exit::Lapsed)));
+        self.tools.drain(..).for_each(|tool| tool.reply(&Reply::Exited(Exit::Lapsed, None)));
     }
 }
 

@@ -1,4 +1,4 @@
-//! The system calls that have no safe wrapper. Only a warden's main thread makes them.
+//! The system calls that have no safe wrapper. Only the nursery and a warden's main thread make them.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -95,17 +95,23 @@ pub(crate) fn unshare(namespaces: c_int) -> io::Result<()> {
     }
 }
 
-/// Tries something that cannot be undone in a forked process. Call it before any second thread starts.
+/// Gives the copy's id, and `None` in the copy. Call it before any second thread starts.
+pub(crate) fn fork() -> Result<Option<Pid>, Errno> {
+    // SAFETY: with one thread no lock is held, so the copy may run any code.
+    match unsafe { libc::fork() } {
+        -1 => Err(last_errno()),
+        pid => Ok(Pid::from_raw(pid)),
+    }
+}
+
+/// Tries something that cannot be undone in a forked process.
 #[cfg(target_os = "linux")]
 pub(crate) fn succeeds_in_a_copy(attempt: fn() -> io::Result<()>) -> io::Result<bool> {
-    // SAFETY: with one thread no lock is held, so the copy may run any code.
-    let copy = match unsafe { libc::fork() } {
-        -1 => return Err(io::Error::last_os_error()),
+    let Some(copy) = fork()? else {
         // SAFETY: `_exit` runs none of the original's clean-up.
-        0 => unsafe { libc::_exit(attempt().is_err().into()) },
-        pid => Pid::from_raw(pid),
+        unsafe { libc::_exit(attempt().is_err().into()) }
     };
-    let ended = waitpid(copy, WaitOptions::empty())?;
+    let ended = waitpid(Some(copy), WaitOptions::empty())?;
     Ok(ended.is_some_and(|(_, status)| status.exit_status() == Some(0)))
 }
 

@@ -6,15 +6,18 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use rustix::process::Pid;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
 
 use crate::{CellSpec, Command, Exit, SpawnError};
 
@@ -55,10 +58,14 @@ impl Moment {
 
 pub(crate) enum Order<Fd> {
     PermitUntil(Moment),
-    /// The tool's socket, then its three standard streams.
-    Admit([Fd; 4]),
+    /// The number of the tool's cell; its socket, then its three standard streams.
+    Admit(u64, [Fd; 4]),
     /// Answered with one byte, once nothing of the cell lives.
     Close,
+    /// To the nursery: a new warden's control socket.
+    Fork(Fd),
+    /// To the nursery: this warden may be reaped.
+    Release(Pid),
 }
 
 /// A lost warden must not kill a runner that has SIGPIPE at its default.
@@ -69,18 +76,20 @@ const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(4));
 
 impl Order<BorrowedFd<'_>> {
     pub fn send(&self, control: impl AsFd) -> io::Result<()> {
-        let (kind, moment, fds): (u8, u64, &[BorrowedFd]) = match self {
+        let (kind, number, fds): (u8, u64, &[BorrowedFd]) = match self {
             Self::PermitUntil(moment) => (b'p', moment.0, &[]),
-            Self::Admit(fds) => (b'a', 0, fds),
+            Self::Admit(cell, fds) => (b'a', *cell, fds),
             Self::Close => (b'c', 0, &[]),
+            Self::Fork(fd) => (b'f', 0, std::slice::from_ref(fd)),
+            Self::Release(warden) => (b'r', warden.as_raw_pid() as u64, &[]),
         };
         let mut space = [MaybeUninit::uninit(); ANCILLARY_BYTES];
         let mut ancillary = SendAncillaryBuffer::new(&mut space);
         if !fds.is_empty() {
             ancillary.push(SendAncillaryMessage::ScmRights(fds));
         }
-        let (kind, moment) = ([kind], moment.to_ne_bytes());
-        let parts = [IoSlice::new(&kind), IoSlice::new(&moment)];
+        let (kind, number) = ([kind], number.to_ne_bytes());
+        let parts = [IoSlice::new(&kind), IoSlice::new(&number)];
         match rustix::net::sendmsg(control, &parts, &mut ancillary, NO_SIGPIPE)? {
             ORDER_BYTES => Ok(()),
             _ => Err(io::ErrorKind::WriteZero.into()),
@@ -93,8 +102,8 @@ impl Order<OwnedFd> {
     pub fn receive(control: impl AsFd) -> io::Result<Self> {
         let mut space = [MaybeUninit::uninit(); ANCILLARY_BYTES];
         let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-        let (mut kind, mut moment) = ([0], [0; 8]);
-        let mut parts = [IoSliceMut::new(&mut kind), IoSliceMut::new(&mut moment)];
+        let (mut kind, mut number) = ([0], [0; 8]);
+        let mut parts = [IoSliceMut::new(&mut kind), IoSliceMut::new(&mut number)];
         let received =
             rustix::net::recvmsg(control, &mut parts, &mut ancillary, RecvFlags::DONTWAIT)?;
         let fds: Vec<OwnedFd> = match ancillary.drain().next() {
@@ -102,14 +111,36 @@ impl Order<OwnedFd> {
             _ => vec![],
         };
         fds.iter().try_for_each(|fd| fcntl_setfd(fd, FdFlags::CLOEXEC))?;
+        let number = u64::from_ne_bytes(number);
         match (received.bytes, &kind) {
-            (ORDER_BYTES, b"p") => Ok(Self::PermitUntil(Moment(u64::from_ne_bytes(moment)))),
-            (ORDER_BYTES, b"a") => {
-                fds.try_into().map(Self::Admit).map_err(|_| rustix::io::Errno::MFILE.into())
-            }
+            (ORDER_BYTES, b"p") => Ok(Self::PermitUntil(Moment(number))),
+            (ORDER_BYTES, b"a") => Ok(Self::Admit(number, fds.try_into().or(Err(Errno::MFILE))?)),
             (ORDER_BYTES, b"c") => Ok(Self::Close),
+            (ORDER_BYTES, b"f") => Ok(Self::Fork(fds.into_iter().next().ok_or(Errno::MFILE)?)),
+            (ORDER_BYTES, b"r") => {
+                Ok(Self::Release(Pid::from_raw(number as i32).ok_or(Errno::SRCH)?))
+            }
             _ => Err(io::ErrorKind::UnexpectedEof.into()),
         }
+    }
+}
+
+/// The runner's end of a control socket.
+pub(crate) struct Control(pub tokio::net::UnixStream);
+
+impl Control {
+    pub fn pair() -> io::Result<(Self, UnixStream)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_nonblocking(true)?;
+        Ok((Self(tokio::net::UnixStream::from_std(ours)?), theirs))
+    }
+
+    pub fn is_open(&self) -> bool {
+        rustix::net::recv(&self.0, &mut [0], RecvFlags::PEEK) == Err(Errno::AGAIN)
+    }
+
+    pub async fn send(&self, order: Order<BorrowedFd<'_>>) -> io::Result<()> {
+        self.0.async_io(Interest::WRITABLE, || order.send(&self.0)).await
     }
 }
 
@@ -123,7 +154,8 @@ pub(crate) enum Request {
 pub(crate) enum Reply {
     Started,
     Refused(SpawnError),
-    Exited(Exit),
+    /// With the number of tools that the warden has ever admitted, if nothing of them is left.
+    Exited(Exit, Option<u64>),
 }
 
 pub(crate) fn line(value: &impl Serialize) -> serde_json::Result<Vec<u8>> {

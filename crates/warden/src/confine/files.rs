@@ -4,7 +4,10 @@
 //! entry beside the way down to that path gets a rule, and the directories on the way get none.
 
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use landlock::{
@@ -19,24 +22,66 @@ use crate::{CellSpec, Policy, Reach};
 /// The newest rights that the tests cover. Older kernels enforce those that they know.
 const RIGHTS: ABI = ABI::V9;
 
-/// `None` on a kernel without Landlock. What is `covered` needs no carving.
-pub(super) fn ruleset(
-    policy: &Policy,
-    cell: &CellSpec,
-    covered: &[PathBuf],
-) -> io::Result<Option<OwnedFd>> {
+/// A granted directory that was replaced is followed within this time.
+const RULESET_AGE_MAX: Duration = Duration::from_secs(2);
+/// About as many as a runner has attempts at once.
+const RULESETS_MAX: usize = 32;
+
+/// Recent rulesets. Rules name inodes, so one fits any cell of the same directories, wherever they have moved.
+#[derive(Default)]
+pub(super) struct Rulesets(Vec<(Subject, Instant, Rc<OwnedFd>)>);
+
+/// A ruleset keeps its inodes in use, so their numbers name nothing else meanwhile.
+#[derive(PartialEq)]
+struct Subject {
+    readable: Vec<(u64, u64)>,
+    writable: Vec<(u64, u64)>,
+    barred: Vec<PathBuf>,
+}
+
+impl Rulesets {
+    /// `None` on a kernel without Landlock. What is `covered` needs no carving.
+    pub fn of(
+        &mut self,
+        policy: &Policy,
+        cell: &CellSpec,
+        covered: &[PathBuf],
+    ) -> io::Result<Option<Rc<OwnedFd>>> {
+        // A mounted secret is a link whose target changes when the secret does.
+        let targets = policy
+            .hidden
+            .iter()
+            .filter(|path| path.is_symlink())
+            .filter_map(|link| link.canonicalize().ok());
+        let mut barred: Vec<PathBuf> = policy.hidden.iter().cloned().chain(targets).collect();
+        barred.retain(|path| !covered.contains(path));
+        let subject =
+            Subject { readable: inodes(&cell.readable), writable: inodes(&cell.writable), barred };
+
+        self.0.retain(|(_, made, _)| made.elapsed() < RULESET_AGE_MAX);
+        if let Some((.., known)) = self.0.iter().find(|(known, ..)| *known == subject) {
+            return Ok(Some(known.clone()));
+        }
+        let Rules { made, is_carved } = rules(policy, cell, subject.barred.clone())?;
+        let Some(ruleset) = Option::<OwnedFd>::from(made).map(Rc::new) else { return Ok(None) };
+        // Carving lists directories, whose entries may differ for the next cell.
+        if !is_carved && self.0.len() < RULESETS_MAX {
+            self.0.push((subject, Instant::now(), ruleset.clone()));
+        }
+        Ok(Some(ruleset))
+    }
+}
+
+/// A missing path matches no ruleset, and making one then names it.
+fn inodes(paths: &[PathBuf]) -> Vec<(u64, u64)> {
+    let inode = |path| fs::metadata(path).map(|it| (it.dev(), it.ino())).unwrap_or_default();
+    paths.iter().map(inode).collect()
+}
+
+fn rules(policy: &Policy, cell: &CellSpec, mut barred: Vec<PathBuf>) -> io::Result<Rules> {
     let (read, write) = (AccessFs::from_read(RIGHTS), AccessFs::from_all(RIGHTS));
     let created = Ruleset::default().handle_access(write).and_then(Ruleset::create);
-    let mut rules = Rules(created.map_err(io::Error::other)?);
-
-    // A mounted secret is a link whose target changes when the secret does.
-    let targets = policy
-        .hidden
-        .iter()
-        .filter(|path| path.is_symlink())
-        .filter_map(|link| link.canonicalize().ok());
-    let mut barred: Vec<PathBuf> = policy.hidden.iter().cloned().chain(targets).collect();
-    barred.retain(|path| !covered.contains(path));
+    let mut rules = Rules { made: created.map_err(io::Error::other)?, is_carved: false };
     policy.readable.iter().try_for_each(|path| rules.allow_around(path, &barred, read))?;
     barred.extend(KERNEL_TREES.map(PathBuf::from));
     policy.writable.iter().try_for_each(|path| rules.allow_around(path, &barred, write))?;
@@ -50,7 +95,7 @@ pub(super) fn ruleset(
             rules.allow(open_cell_path(path)?, access)?;
         }
     }
-    Ok(rules.0.into())
+    Ok(rules)
 }
 
 pub(super) fn open_cell_path(path: &Path) -> io::Result<OwnedFd> {
@@ -58,11 +103,14 @@ pub(super) fn open_cell_path(path: &Path) -> io::Result<OwnedFd> {
     opened.map_err(|errno| io::Error::other(format!("`{}`: {errno}", path.display())))
 }
 
-struct Rules(RulesetCreated);
+struct Rules {
+    made: RulesetCreated,
+    is_carved: bool,
+}
 
 impl Rules {
     fn allow(&mut self, tree: OwnedFd, access: BitFlags<AccessFs>) -> io::Result<()> {
-        (&mut self.0).add_rule(PathBeneath::new(tree, access)).map(drop).map_err(io::Error::other)
+        (&mut self.made).add_rule(PathBeneath::new(tree, access)).map(drop).map_err(io::Error::other)
     }
 
     /// Allows the tree at `path` except for what is `barred`. Whatever cannot be opened stays forbidden.
@@ -78,6 +126,7 @@ impl Rules {
         let below: Vec<PathBuf> =
             barred.iter().filter(|barred| barred.starts_with(path)).cloned().collect();
         if !below.is_empty() {
+            self.is_carved = true;
             let mut entries = fs::read_dir(path).into_iter().flatten().flatten();
             return entries.try_for_each(|entry| self.allow_around(&entry.path(), &below, access));
         }

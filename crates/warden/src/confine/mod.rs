@@ -14,6 +14,7 @@ mod seccomp;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::rc::Rc;
 
 use landlock::{
     AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
@@ -22,6 +23,7 @@ use landlock::{
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use self::covers::Covers;
+use self::files::Rulesets;
 use crate::{CellSpec, Policy, Reach};
 
 /// What this kernel cannot enforce, a sentence each. Empty when every guarantee holds.
@@ -56,19 +58,20 @@ pub fn confinement_gaps() -> Vec<String> {
 pub(crate) struct Confinement {
     policy: Policy,
     covers: Option<Covers>,
+    rulesets: Rulesets,
 }
 
 impl Confinement {
     pub fn enter(policy: Policy) -> io::Result<Self> {
         let covers = Covers::start(&policy)?;
         enter_outer_layer(policy.reach)?;
-        Ok(Self { policy, covers })
+        Ok(Self { policy, covers, rulesets: Rulesets::default() })
     }
 
     /// The inner layer for the tools of `cell`. No tool of an earlier cell may be alive.
-    pub fn prepare(&self, cell: &CellSpec) -> io::Result<Option<OwnedFd>> {
+    pub fn prepare(&mut self, cell: &CellSpec) -> io::Result<Option<Rc<OwnedFd>>> {
         let covered = self.covers.as_ref().map_or(Ok(vec![]), |covers| covers.show_only(cell))?;
-        files::ruleset(&self.policy, cell, &covered)
+        self.rulesets.of(&self.policy, cell, &covered)
     }
 }
 

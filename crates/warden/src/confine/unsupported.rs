@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
 
 use crate::{CellSpec, Policy};
 
@@ -20,7 +21,7 @@ impl Confinement {
         Ok(Self)
     }
 
-    pub fn prepare(&self, _: &CellSpec) -> io::Result<Option<OwnedFd>> {
+    pub fn prepare(&mut self, _: &CellSpec) -> io::Result<Option<Rc<OwnedFd>>> {
         Ok(None)
     }
 }

@@ -1,12 +1,16 @@
-//! Gathers concurrent requests into batches, with no timer.
+//! Gathers concurrent requests into batches.
 //!
-//! An idle batcher sends at once. While its batches are in flight, the next one gathers. A request
-//! joins only a batch that has not been sent, so a read sees every write that returned before it.
+//! A command costs the server as much as ten of its requests. So an idle batcher sends at once, and
+//! a busy one lets each batch gather for a moment. A request joins only a batch that has not been
+//! sent, so a read sees every write that returned before it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use mongodb::error::{Error, Result};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::{
+    sync::{Semaphore, mpsc, oneshot},
+    time::{Instant, timeout_at},
+};
 
 use super::errors::timed;
 
@@ -16,6 +20,10 @@ pub(super) const BATCH_REQUESTS_MAX: usize = 256;
 const BATCH_BYTES_MAX: usize = 4 << 20;
 /// The second batch is executed while the first waits for the journal. More only shrink batches.
 const BATCHES_IN_FLIGHT_MAX: usize = 2;
+
+fn knob(name: &str, usual: u64) -> u64 {
+    std::fs::read_to_string(format!("/tmp/hot/knobs/{name}")).map_or(usual, |it| it.trim().parse().unwrap())
+}
 
 pub(super) struct Batcher<Request, Reply> {
     queue: mpsc::Sender<Waiting<Request, Reply>>,
@@ -34,11 +42,15 @@ impl<Request: Send + 'static, Reply: Send + 'static> Batcher<Request, Reply> {
         F: Future<Output = Result<Vec<Reply>>> + Send + 'static,
     {
         let (queue, mut waiting) = mpsc::channel(BATCH_REQUESTS_MAX);
-        let slots = Arc::new(Semaphore::new(BATCHES_IN_FLIGHT_MAX));
+        let slots = Arc::new(Semaphore::new(knob("K_FLIGHT", 2) as usize));
         tokio::spawn(async move {
+            let (each, most, ample) = (knob("K_EACH", 1000), knob("K_MOST", 6000), knob("K_AMPLE", 16));
+            let mut due = None;
             while let Ok(slot) = slots.clone().acquire_owned().await
-                && let Some((requests, callers)) = gather(&mut waiting).await
+                && let Some((requests, callers)) = gather(&mut waiting, due, ample as usize).await
             {
+                let others = requests.len() as u64 - 1;
+                due = (others > 0).then(|| Instant::now() + Duration::from_micros((others * each).min(most)));
                 let sent = send(requests);
                 tokio::spawn(async move {
                     let replies = timed(sent).await;
@@ -66,10 +78,16 @@ type Callers<Reply> = Vec<oneshot::Sender<Result<Reply>>>;
 /// Waits for one request, then takes those that are already there. None once the batcher is gone.
 async fn gather<Request, Reply>(
     waiting: &mut mpsc::Receiver<Waiting<Request, Reply>>,
+    due: Option<Instant>,
+    ample: usize,
 ) -> Option<(Vec<Request>, Callers<Reply>)> {
     let (mut requests, mut callers, mut bytes) = (Vec::new(), Vec::new(), 0);
     while requests.len() < BATCH_REQUESTS_MAX && bytes < BATCH_BYTES_MAX {
-        let next = if requests.is_empty() { waiting.recv().await } else { waiting.try_recv().ok() };
+        let next = match due.filter(|due| requests.len() < ample && *due > Instant::now()) {
+            _ if requests.is_empty() => waiting.recv().await,
+            Some(due) => timeout_at(due, waiting.recv()).await.ok().flatten(),
+            None => waiting.try_recv().ok(),
+        };
         let Some(next) = next else { break };
         // Requests that timed out during an outage must not arrive long after it.
         if !next.caller.is_closed() {

@@ -20,6 +20,8 @@ const BAD_DOCUMENT: [i32; 3] = [2, 121, 10334];
 pub(super) enum Outcome {
     /// A document was inserted or matched.
     Done,
+    /// It was matched, and stays as it was. Only `MongoRuns::replace` tells this from `Done`.
+    Unchanged,
     Unmatched,
     /// A unique index holds the key already.
     Duplicate,
@@ -44,6 +46,9 @@ fn replies(count: usize, written: Result<VerboseBulkWriteResult>) -> Result<Vec<
         (Some(error), _) => rejection(error),
         (_, Some(update)) if update.matched_count == 0 && update.upserted_id.is_none() => {
             Ok(Outcome::Unmatched)
+        }
+        (_, Some(update)) if update.modified_count == 0 && update.upserted_id.is_none() => {
+            Ok(Outcome::Unchanged)
         }
         (_, Some(_)) => Ok(Outcome::Done),
         _ if results.insert_results.contains_key(&index) => Ok(Outcome::Done),
