@@ -234,7 +234,10 @@ async fn restore(
     let code = patiently(|| runner.code.get(run, inline)).await?;
     let (secrets, trust) = runner.vault.open(run, &code.plan, site, &environment).await?;
     let secret_files = SecretFiles::new(secrets.clone());
-    runner.grants.link_into(site.home().as_ref()).map_err(|error| Abort::not_materialized(&error))?;
+    runner
+        .grants
+        .link_into(site.home().as_ref())
+        .map_err(|error| Abort::not_materialized(&error))?;
     for layer in &code.snapshot.layers {
         match runner.layers.materialize(&run.tenant, layer, inline, site).await {
             Ok(loan) => loans.extend(loan),

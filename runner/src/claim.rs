@@ -55,7 +55,8 @@ impl Offer {
 impl Runner {
     pub(crate) fn open(&self, delivery: Delivery) -> Offer {
         let open = |message: RunMessage| {
-            let (ledger, Address { key, dispatch }) = (self.ledger.clone(), message.address.clone());
+            let (ledger, Address { key, dispatch }) =
+                (self.ledger.clone(), message.address.clone());
             let entry = self.active.enter(&key, dispatch, self.interrupt.child_token())?;
             let load = async move { patiently(|| ledger.load(&key)).await };
             Some(Opened { message, entry, loading: AbortOnDropHandle::new(tokio::spawn(load)) })
@@ -109,7 +110,12 @@ impl Runner {
         }
     }
 
-    async fn claim(&self, message: &RunMessage, loading: Loading, permit: Permit) -> Result<Claimed, Unclaimed> {
+    async fn claim(
+        &self,
+        message: &RunMessage,
+        loading: Loading,
+        permit: Permit,
+    ) -> Result<Claimed, Unclaimed> {
         let (Address { key, dispatch }, body) = (&message.address, &message.body);
         let loaded = loading.await.map_err(|_| Unclaimed::Passed)?;
         let mut record = loaded.map_err(|error| Unclaimed::Damaged(error_chain(&error)))?;

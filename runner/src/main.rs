@@ -113,7 +113,7 @@ fn options(settings: &Settings) -> anyhow::Result<Options> {
 
 async fn serve(settings: Settings) -> anyhow::Result<()> {
     let stop = botferry_server::termination()?;
-    let ledger = settings.services.open().await?;
+    let ledger = settings.services.open_for_runner().await?;
     let runner = Runner::new(ledger.clone(), options(&settings)?)?;
     if let Some(listen) = &settings.listen {
         let (membership, metrics) = (runner.membership.clone(), runner.metrics());

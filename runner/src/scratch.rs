@@ -152,13 +152,13 @@ impl Scratch {
     }
 
     /// Like [`Site::clear`], for a site in which no process can be left.
-    pub async fn vacate(&self, site: Site) -> io::Result<()> {
+    pub async fn vacate(&self, mut site: Site) -> io::Result<()> {
         let path = format!("{}/vacant/{}.{}", self.root, site.owner.0, uuid::Uuid::now_v7());
         // Abandoned work may still be writing there.
         let is_unused = Arc::strong_count(&site.lock.directory) == 1;
         let is_kept = is_unused
             && self.vacancies.have_room()
-            && site.bare.holds(site.path.as_ref())
+            && site.bare.holds_after_use(site.path.as_ref())
             && fs::rename(&site.path, &path).is_ok();
         if !is_kept {
             return site.clear().await;

@@ -10,6 +10,7 @@ use std::{
     os::unix::fs::MetadataExt as _,
     path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard},
+    time::{Duration, Instant},
 };
 
 use botferry_types::{Digest, Tenant};
@@ -19,35 +20,53 @@ const VACANCIES_MAX: usize = 64;
 
 pub type Owner = (Tenant, Digest);
 
-/// The directories that tools can write, and the two that only the runner fills.
+/// The parts of an attempt's directory that tools can write.
 pub const WRITABLE: [&str; 4] = ["workspace", "scratch", "home", "tmp"];
 pub const COLLECTION: &str = "collection";
-const FILLED: [(&str, usize); 2] = [(".", WRITABLE.len() + 1), (COLLECTION, 0)];
 
-/// The state of an attempt's directory that holds only its empty parts.
-#[derive(PartialEq)]
-pub struct Bare(Vec<(u64, u32, i64, i64)>);
+/// Longer than any kernel's tick. A change within one may leave a directory's times as they were.
+const CLOCK_GRAIN: Duration = Duration::from_millis(20);
+
+/// The state of an attempt's directory whose parts are empty.
+pub struct Bare {
+    stamps: Vec<Stamp>,
+    made: Instant,
+    /// Every change will show in the stamps.
+    is_settled: bool,
+}
+
+/// Inode, mode and, where only tools make changes, the time of the last one.
+type Stamp = (u64, u32, Option<(i64, i64)>);
+
+fn stamps(site: &Path) -> io::Result<Vec<Stamp>> {
+    let stamp = |part: &str| {
+        let it = fs::symlink_metadata(site.join(part))?;
+        Ok((it.ino(), it.mode(), WRITABLE.contains(&part).then(|| (it.ctime(), it.ctime_nsec()))))
+    };
+    WRITABLE.into_iter().chain([COLLECTION, "."]).map(stamp).collect()
+}
 
 impl Bare {
-    /// A change time covers a directory's entries, mode and attributes.
+    /// The parts have just been made.
     pub fn of(site: &Path) -> io::Result<Self> {
-        let mut state = Vec::new();
-        for (part, entries) in WRITABLE.map(|part| (part, 0)).into_iter().chain(FILLED) {
-            let path = site.join(part);
-            let it = fs::symlink_metadata(&path)?;
-            let (seconds, nanos) =
-                if WRITABLE.contains(&part) { (it.ctime(), it.ctime_nsec()) } else { (0, 0) };
-            state.push((it.ino(), it.mode(), seconds, nanos));
-            // A coarse clock could hide an entry that was made just after the directory.
-            if fs::read_dir(path)?.take(entries + 1).count() != entries {
-                return Err(io::ErrorKind::DirectoryNotEmpty.into());
-            }
-        }
-        Ok(Self(state))
+        Ok(Self { stamps: stamps(site)?, made: Instant::now(), is_settled: false })
     }
 
+    /// Of a directory that no attempt has had since [`Self::holds_after_use`].
     pub fn holds(&self, site: &Path) -> bool {
-        Self::of(site).is_ok_and(|now| now == *self)
+        stamps(site).is_ok_and(|now| now == self.stamps)
+    }
+
+    pub fn holds_after_use(&mut self, site: &Path) -> bool {
+        let has = |part: &str, entries: usize| {
+            fs::read_dir(site.join(part)).is_ok_and(|it| it.take(entries + 1).count() == entries)
+        };
+        let was_settled =
+            std::mem::replace(&mut self.is_settled, self.made.elapsed() > CLOCK_GRAIN);
+        self.holds(site)
+            && has(".", WRITABLE.len() + 1)
+            && has(COLLECTION, 0)
+            && (was_settled || WRITABLE.iter().all(|part| has(part, 0)))
     }
 }
 
@@ -83,5 +102,32 @@ impl Vacancies {
 
     pub fn give_up(&self) {
         self.all().clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt as _;
+
+    use super::*;
+
+    #[test]
+    fn a_directory_is_bare_until_anything_is_left_or_changed() {
+        let litter = |path: PathBuf| fs::write(path.join("file"), "").unwrap();
+        let close =
+            |path: PathBuf| fs::set_permissions(path, fs::Permissions::from_mode(0o500)).unwrap();
+        for part in WRITABLE.into_iter().chain([COLLECTION, "."]) {
+            for change in [litter, close] {
+                let site = tempfile::tempdir().unwrap();
+                for part in WRITABLE.into_iter().chain([COLLECTION]) {
+                    fs::create_dir(site.path().join(part)).unwrap();
+                }
+                let mut bare = Bare::of(site.path()).unwrap();
+                assert!(bare.holds_after_use(site.path()));
+                change(site.path().join(part));
+                assert!(!bare.holds_after_use(site.path()), "{part}");
+                botferry_workspace::remove_tree(site.path()).unwrap();
+            }
+        }
     }
 }

@@ -61,3 +61,26 @@ async fn a_tool_reaches_neither_another_run_nor_its_runner() {
     neighbour.release().await;
     assert_eq!(result(&stage.settles(&neighbour_id, "completed").await, "neighbour"), "private");
 }
+
+#[tokio::test]
+async fn a_run_finds_nothing_that_the_last_run_of_its_bot_did_to_its_directories() {
+    let stage = Stage::new().await;
+    let _runner = stage.runner().await;
+    let places = "$PWD $HOME $TMPDIR $PROJECT_SCRATCH_DIR";
+    let look = format!("find {places} -printf '%m,'; stat -c %a .. $BUNDLE_DIR/..");
+    let deeds = ["true", "true", "touch a", "true", "touch $HOME/a", "true", "chmod 711 $TMPDIR"];
+    let deeds = deeds.into_iter().chain(["true", "chmod 711 .. $BUNDLE_DIR/..", "true"]);
+    let turns = deeds.clone().enumerate().map(|(turn, deed)| format!("{turn}) {deed};; "));
+    let counter = stage.cluster.directory.join("turn");
+    let act = format!("case $(cat {}) in {} esac", counter.display(), String::from_iter(turns));
+    stage.bot("same", &chain(&[("look", &format!("{look}; {{ {act}; }} 2>/dev/null; true"))]));
+
+    let mut views = Vec::new();
+    for turn in 0..deeds.count() {
+        fs::write(&counter, turn.to_string()).unwrap();
+        let run = stage.settles(&stage.launch("same").await, "completed").await;
+        views.push(result(&run, "look").to_owned());
+    }
+    assert_eq!(views[0].matches(',').count(), 4);
+    assert!(views.iter().all(|view| *view == views[0]), "{views:?}");
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use botferry_broker::RabbitBroker;
 use botferry_ledger::{Keyring, Ledger, WINDOW, patiently};
-use botferry_store::{MongoRuns, S3Blobs};
+use botferry_store::{MongoRuns, S3Blobs, StoreError};
 use clap::builder::NonEmptyStringValueParser;
 
 #[derive(clap::Args)]
@@ -51,9 +51,17 @@ fn parse_window(text: &str) -> anyhow::Result<botferry_engine::fleet::Window> {
 impl Services {
     /// Checks the settings. The drivers connect when they are first used.
     pub async fn open(&self) -> anyhow::Result<Ledger> {
+        self.open_with(MongoRuns::open(&self.mongo_url).await).await
+    }
+
+    /// A runner waits out every outage by itself.
+    pub async fn open_for_runner(&self) -> anyhow::Result<Ledger> {
+        self.open_with(MongoRuns::open_for_patient_caller(&self.mongo_url).await).await
+    }
+
+    async fn open_with(&self, runs: Result<MongoRuns, StoreError>) -> anyhow::Result<Ledger> {
         let broker = RabbitBroker::open(&self.amqp_url).context("BOTFERRY_AMQP_URL is invalid")?;
-        let runs =
-            MongoRuns::open(&self.mongo_url).await.context("BOTFERRY_MONGO_URL is invalid")?;
+        let runs = runs.context("BOTFERRY_MONGO_URL is invalid")?;
         let blobs = S3Blobs::open(&self.s3_bucket, self.s3_endpoint.as_deref())
             .await
             .context("BOTFERRY_S3_BUCKET or BOTFERRY_S3_ENDPOINT is invalid")?;

@@ -107,7 +107,11 @@ impl Cell {
     }
 
     /// What fits of the request goes ahead, so that the warden wakes once. The rest is returned.
-    async fn admit<'a>(&self, stdin: OwnedFd, request: &'a [u8]) -> io::Result<(Process, &'a [u8])> {
+    async fn admit<'a>(
+        &self,
+        stdin: OwnedFd,
+        request: &'a [u8],
+    ) -> io::Result<(Process, &'a [u8])> {
         let link = self.link.get_or_try_init(|| self.wardens.take()).await?;
         let (socket, their_socket) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;

@@ -35,7 +35,12 @@ impl Wardens {
     /// Starts no process. It confines as far as the kernel allows: see [`confinement_gaps`](crate::confinement_gaps).
     pub fn new(policy: Policy) -> Result<Self, PolicyError> {
         let policy_json = serde_json::to_string(&policy.resolve()?)?;
-        let state = Mutex::new(State { deadline: Moment::NEVER, nursery: None, idle: vec![], busy: vec![] });
+        let state = Mutex::new(State {
+            deadline: Moment::NEVER,
+            nursery: None,
+            idle: vec![],
+            busy: vec![],
+        });
         Ok(Self(Arc::new(Pool { policy_json, state })))
     }
 

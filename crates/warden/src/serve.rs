@@ -4,9 +4,9 @@
 
 use std::convert::Infallible;
 use std::io::{self, ErrorKind, Read, Write};
+use std::iter;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::iter;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -80,7 +80,17 @@ impl Warden {
         let confinement =
             policy.confine.then(|| Confinement::enter(policy)).transpose().map_err(cannot_confine);
         let (deadline, tools, groups) = (Moment::now(), vec![], vec![]);
-        Ok(Self { confinement, child_bell, deadline, cell: 0, admitted: 0, lapsed: false, ruleset: None, tools, groups })
+        Ok(Self {
+            confinement,
+            child_bell,
+            deadline,
+            cell: 0,
+            admitted: 0,
+            lapsed: false,
+            ruleset: None,
+            tools,
+            groups,
+        })
     }
 
     fn serve(mut self) -> io::Result<Infallible> {

@@ -110,7 +110,10 @@ struct Rules {
 
 impl Rules {
     fn allow(&mut self, tree: OwnedFd, access: BitFlags<AccessFs>) -> io::Result<()> {
-        (&mut self.made).add_rule(PathBeneath::new(tree, access)).map(drop).map_err(io::Error::other)
+        (&mut self.made)
+            .add_rule(PathBeneath::new(tree, access))
+            .map(drop)
+            .map_err(io::Error::other)
     }
 
     /// Allows the tree at `path` except for what is `barred`. Whatever cannot be opened stays forbidden.

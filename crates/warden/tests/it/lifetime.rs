@@ -29,6 +29,8 @@ pub const TESTS: &[crate::Test] = crate::tests![
     the_deadline_stops_and_refuses_tools,
     a_renewal_replaces_the_deadline,
     a_lost_warden_is_reported_and_replaced,
+    wardens_outlive_their_nursery_which_is_replaced,
+    closing_kills_what_an_earlier_tool_left,
 ];
 
 pub const ROLES: &[crate::Test] = crate::tests![runner];
@@ -288,4 +290,26 @@ async fn a_lost_warden_is_reported_and_replaced() {
     idle[0].signal(Signal::KILL);
     all_end(&idle).await;
     site.open(&wardens, "a").ok("true").await;
+}
+
+async fn wardens_outlive_their_nursery_which_is_replaced() {
+    let site = Site::new();
+    let wardens = site.wardens();
+    let run = site.open(&wardens, "a");
+    let nursery = Watched::all(&run.ok("cut -d ' ' -f 4 /proc/$PPID/stat").await);
+    nursery[0].signal(Signal::KILL);
+    all_end(&nursery).await;
+    run.ok("true").await;
+    site.open(&wardens, "b").ok("true").await;
+}
+
+async fn closing_kills_what_an_earlier_tool_left() {
+    let site = Site::new();
+    let run = site.run();
+    run.ok("true").await;
+    let stray = Watched::all(&run.ok("setsid sleep 300 >/dev/null 2>&1 & echo $!").await);
+    run.ok("true").await;
+    assert!(stray[0].lives());
+    assert!(run.cell.close().await);
+    assert!(!stray[0].lives());
 }

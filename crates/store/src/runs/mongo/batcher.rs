@@ -20,10 +20,11 @@ pub(super) const BATCH_REQUESTS_MAX: usize = 256;
 const BATCH_BYTES_MAX: usize = 4 << 20;
 /// The second batch is executed while the first waits for the journal. More only shrink batches.
 const BATCHES_IN_FLIGHT_MAX: usize = 2;
-
-fn knob(name: &str, usual: u64) -> u64 {
-    std::fs::read_to_string(format!("/tmp/hot/knobs/{name}")).map_or(usual, |it| it.trim().parse().unwrap())
-}
+/// A batch gathers this long for each request beyond the first in the batch before it.
+const GATHERING_PER_REQUEST: Duration = Duration::from_millis(1);
+const GATHERING_TIME_MAX: Duration = Duration::from_millis(8);
+/// A batch of this many waits for no more.
+const AMPLE_REQUESTS: usize = 16;
 
 pub(super) struct Batcher<Request, Reply> {
     queue: mpsc::Sender<Waiting<Request, Reply>>,
@@ -42,15 +43,14 @@ impl<Request: Send + 'static, Reply: Send + 'static> Batcher<Request, Reply> {
         F: Future<Output = Result<Vec<Reply>>> + Send + 'static,
     {
         let (queue, mut waiting) = mpsc::channel(BATCH_REQUESTS_MAX);
-        let slots = Arc::new(Semaphore::new(knob("K_FLIGHT", 2) as usize));
+        let slots = Arc::new(Semaphore::new(BATCHES_IN_FLIGHT_MAX));
         tokio::spawn(async move {
-            let (each, most, ample) = (knob("K_EACH", 1000), knob("K_MOST", 6000), knob("K_AMPLE", 16));
-            let mut due = None;
+            let mut due = Instant::now();
             while let Ok(slot) = slots.clone().acquire_owned().await
-                && let Some((requests, callers)) = gather(&mut waiting, due, ample as usize).await
+                && let Some((requests, callers)) = gather(&mut waiting, due).await
             {
-                let others = requests.len() as u64 - 1;
-                due = (others > 0).then(|| Instant::now() + Duration::from_micros((others * each).min(most)));
+                let others = requests.len() as u32 - 1;
+                due = Instant::now() + GATHERING_TIME_MAX.min(GATHERING_PER_REQUEST * others);
                 let sent = send(requests);
                 tokio::spawn(async move {
                     let replies = timed(sent).await;
@@ -75,18 +75,19 @@ impl<Request: Send + 'static, Reply: Send + 'static> Batcher<Request, Reply> {
 
 type Callers<Reply> = Vec<oneshot::Sender<Result<Reply>>>;
 
-/// Waits for one request, then takes those that are already there. None once the batcher is gone.
+/// Waits for one request, then takes those that come until `due`. None once the batcher is gone.
 async fn gather<Request, Reply>(
     waiting: &mut mpsc::Receiver<Waiting<Request, Reply>>,
-    due: Option<Instant>,
-    ample: usize,
+    due: Instant,
 ) -> Option<(Vec<Request>, Callers<Reply>)> {
     let (mut requests, mut callers, mut bytes) = (Vec::new(), Vec::new(), 0);
     while requests.len() < BATCH_REQUESTS_MAX && bytes < BATCH_BYTES_MAX {
-        let next = match due.filter(|due| requests.len() < ample && *due > Instant::now()) {
-            _ if requests.is_empty() => waiting.recv().await,
-            Some(due) => timeout_at(due, waiting.recv()).await.ok().flatten(),
-            None => waiting.try_recv().ok(),
+        let next = if requests.is_empty() {
+            waiting.recv().await
+        } else if requests.len() < AMPLE_REQUESTS && Instant::now() < due {
+            timeout_at(due, waiting.recv()).await.ok().flatten()
+        } else {
+            waiting.try_recv().ok()
         };
         let Some(next) = next else { break };
         // Requests that timed out during an outage must not arrive long after it.
@@ -137,6 +138,26 @@ mod tests {
         assert_eq!(batch_sizes(3, BATCH_BYTES_MAX / 2).await, [2, 2, 1]);
         let sizes = batch_sizes(4 * BATCH_REQUESTS_MAX, 0).await;
         assert!(sizes.iter().all(|&size| size <= BATCH_REQUESTS_MAX));
+    }
+
+    #[tokio::test]
+    async fn a_batch_gathers_until_it_is_due_or_ample() {
+        let (queue, mut waiting) = mpsc::channel(BATCH_REQUESTS_MAX);
+        let mut replies = Vec::new();
+        let trickle = async {
+            for request in 0..=AMPLE_REQUESTS {
+                let (caller, reply) = oneshot::channel::<Result<()>>();
+                replies.push(reply);
+                queue.send(Waiting { request, bytes: 0, caller }).await.unwrap();
+                drop(queue.reserve_many(BATCH_REQUESTS_MAX).await);
+            }
+        };
+        let sizes = async {
+            let later = Instant::now() + Duration::from_secs(3600);
+            let idle = gather(&mut waiting, Instant::now()).await.unwrap().0.len();
+            (idle, gather(&mut waiting, later).await.unwrap().0.len())
+        };
+        assert_eq!(tokio::join!(trickle, sizes).1, (1, AMPLE_REQUESTS));
     }
 
     #[tokio::test]

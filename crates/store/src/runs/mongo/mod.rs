@@ -22,10 +22,7 @@ use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant};
 use futures::future::try_join_all;
 use mongodb::{
     bson::{Document, doc},
-    options::{
-        InsertOneModel, ReplaceOneModel, ReturnDocument, UpdateModifications, UpdateOneModel,
-        WriteModel,
-    },
+    options::{InsertOneModel, ReturnDocument, UpdateModifications, UpdateOneModel, WriteModel},
 };
 
 use self::{
@@ -55,9 +52,18 @@ pub struct MongoRuns {
 impl MongoRuns {
     /// The database is the URL's path. Waits for no server, so it succeeds during an outage.
     pub async fn open(url: &str) -> Result<Self, StoreError> {
-        let database = connect::database(url).await?;
+        Ok(Self::on(&connect::database(url, true).await?))
+    }
+
+    /// For a caller that repeats every write which fails. The driver then need not, which spares
+    /// the server a record of each one.
+    pub async fn open_for_patient_caller(url: &str) -> Result<Self, StoreError> {
+        Ok(Self::on(&connect::database(url, false).await?))
+    }
+
+    fn on(database: &mongodb::Database) -> Self {
         let (client, runs) = (database.client().clone(), database.collection(RUNS));
-        Ok(Self {
+        Self {
             meta: database.collection(META),
             runs: runs.clone(),
             segments: database.collection(SEGMENTS),
@@ -66,11 +72,12 @@ impl MongoRuns {
             records: database.collection(RECORDS),
             writes: Batcher::start(move |models| bulk::write(client.clone(), models)),
             gets: Batcher::start(move |ids| reads::runs_by_id(runs.clone(), ids)),
-        })
+        }
     }
 
     async fn write(&self, model: impl Into<WriteModel>, bytes: usize) -> bulk::Reply {
-        self.writes.call(model.into(), bytes).await.map_err(store_error)?
+        let outcome = self.writes.call(model.into(), bytes).await.map_err(store_error)??;
+        Ok(if outcome == Outcome::Unchanged { Outcome::Done } else { outcome })
     }
 
     async fn add(&self, to: &Raw, document: Document, bytes: usize) -> bulk::Reply {
@@ -145,11 +152,13 @@ impl RunStore for MongoRuns {
 
     async fn replace(&self, row: RunRow) -> Result<Written, StoreError> {
         let bytes = row_bytes(STORE, &row)?;
-        let model = ReplaceOneModel::builder()
-            .namespace(self.runs.namespace())
-            .filter(doc! {"_id": row.key.to_string(), "revision": signed(STORE, row.revision)? - 1})
-            .replacement(run_document(row)?);
-        Ok(Written::applied_if(self.write(model.build(), bytes).await? == Outcome::Done))
+        // A filter of the id alone skips the query planner, which is a third of the write's cost.
+        let id = doc! {"_id": row.key.to_string()};
+        let is_next = doc! {"$eq": ["$revision", signed(STORE, row.revision)? - 1]};
+        let newest = doc! {"$cond": [is_next, {"$literal": run_document(row)?}, "$$ROOT"]};
+        let model = update(&self.runs, id, vec![doc! {"$replaceWith": newest}]);
+        let outcome = self.writes.call(model.into(), bytes).await.map_err(store_error)??;
+        Ok(Written::applied_if(outcome == Outcome::Done))
     }
 
     async fn project(&self, row: RunRow) -> Result<(), StoreError> {
@@ -159,7 +168,7 @@ impl RunStore for MongoRuns {
         let model = upsert(&self.runs, id, vec![doc! {"$replaceWith": newest}]);
         match self.write(model, bytes).await? {
             Outcome::Duplicate => Err(key_taken()),
-            Outcome::Done | Outcome::Unmatched => Ok(()),
+            _ => Ok(()),
         }
     }
 
