@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use std::{collections::BTreeMap, time::Duration};
 
 use botferry_engine::lifecycle::{Command, Relation, Request, Run, RunSummary, Status, decide};
-use botferry_ledger::LedgerError;
+use botferry_ledger::{LedgerError, parse_summary};
 use botferry_store::RunQuery;
 use botferry_types::{Digest, RunId, RunKey, Tenant, Timestamp};
 use futures::{StreamExt as _, stream};
@@ -140,11 +140,7 @@ impl Publisher {
         let rows = rows.into_iter().rev().take(limit);
         let rows =
             rows.take_while(|(run_id, _)| floor.as_ref().is_none_or(|floor| run_id >= floor));
-        rows.map(|(run_id, summary)| {
-            serde_json::from_str(&summary)
-                .map_err(|error| LedgerError::unreadable(format!("run {run_id}"), error))
-        })
-        .collect()
+        rows.map(|(run_id, summary)| parse_summary(&run_id, &summary)).collect()
     }
 }
 

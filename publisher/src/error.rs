@@ -9,6 +9,7 @@ use botferry_bundle::FreezeError;
 use botferry_engine::{fleet::FleetRefusal, graph::InputError};
 use botferry_lang::Diagnostic;
 use botferry_ledger::LedgerError;
+use botferry_store::StoreError;
 use botferry_types::{Coded, error_chain};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -102,6 +103,12 @@ impl From<LedgerError> for ApiError {
             return Self::new(error.code(), error.to_string()).hint("try again in a moment");
         }
         Self::of(&error)
+    }
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        LedgerError::from(error).into()
     }
 }
 

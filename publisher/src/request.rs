@@ -190,6 +190,16 @@ pub(crate) fn duration(field: &str, text: &str) -> Result<Duration, ApiError> {
     })
 }
 
+/// A duration that may be left out, and cannot be zero.
+pub(crate) fn time_limit(field: &str, text: Option<&str>) -> Result<Option<Duration>, ApiError> {
+    match text.map(|text| duration(field, text)).transpose()? {
+        Some(Duration::ZERO) => {
+            Err(ApiError::invalid(format!("`{field}` is zero")).hint("leave it out for no limit"))
+        }
+        limit => Ok(limit),
+    }
+}
+
 pub(crate) fn check_items<'a>(
     field: &str,
     items: impl ExactSizeIterator<Item = &'a String>,

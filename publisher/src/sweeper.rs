@@ -168,15 +168,9 @@ impl Publisher {
     }
 
     pub(crate) async fn pay(&self, record: &mut Record) -> Result<(), ApiError> {
-        match (&record.run().state, record.is_in_line()) {
-            // Its hold may have been released while a runner was holding it.
-            (State::Held, true) => {
-                self.release_unless_barred(record, &self.ledger.fleet().await?).await?;
-            }
-            // An older build's row, which nothing else would wake. A runner holds it again.
-            (State::Held, false) => self.advance(record, &Command::Release).await?,
-            (State::Delayed { .. }, false) => self.advance(record, &Command::BackoffPassed).await?,
-            _ => {}
+        // Its hold may have been released while a runner was holding it.
+        if record.run().state == State::Held {
+            self.release_unless_barred(record, &self.ledger.fleet().await?).await?;
         }
         let run = record.run();
         self.ledger.project(run, |_| true).await?;
@@ -184,6 +178,6 @@ impl Publisher {
         // Before the key is passed on, so that the retry can have it.
         self.start_owed_retry(run).await?;
         self.tend_key(run).await?;
-        Ok(self.ledger.runs.settle(&run.key(), run.revision).await.map_err(LedgerError::from)?)
+        Ok(self.ledger.runs.settle(&run.key(), run.revision).await?)
     }
 }

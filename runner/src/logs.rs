@@ -30,8 +30,7 @@ impl StreamLog {
         let mut text = String::with_capacity(room);
         let _ = self.decoder.decode_to_string(bytes, &mut text, is_last);
         self.tail.push_str(&text);
-        self.tail
-            .drain(..self.tail.ceil_char_boundary(self.tail.len().saturating_sub(TAIL_BYTES_MAX)));
+        self.tail.drain(..self.tail.len() - self.tail(TAIL_BYTES_MAX).len());
         if self.logged_bytes < HEAD_BYTES_MAX {
             self.logged_bytes += text.len();
             return text;
@@ -45,7 +44,7 @@ impl StreamLog {
     }
 
     pub fn tail(&self, bytes_max: usize) -> &str {
-        &self.tail[self.tail.ceil_char_boundary(self.tail.len().saturating_sub(bytes_max))..]
+        botferry_types::tail(&self.tail, bytes_max)
     }
 }
 

@@ -12,14 +12,14 @@ use std::{
 use botferry_engine::{
     lifecycle::{Happening, Progress, Run, Spill},
     provenance::{
-        Artifact, Authorship, Baseline, CLAIMS_BYTES_MAX, Change, Claims, Held, Index, Occasion,
-        Places, Recorder, Scan, Writers,
+        Artifact, Authorship, Baseline, CLAIMS_BYTES_MAX, Claims, Index, Occasion, Places,
+        Recorder, Scan, Writers,
     },
 };
 use botferry_lang::Plan;
 use botferry_ledger::{Ledger, LedgerError, ProvenanceBlobs, patiently};
 use botferry_secrets::Masker;
-use botferry_types::{Digest, Timestamp};
+use botferry_types::{Change, Digest, Timestamp};
 use botferry_workspace as workspace;
 use rustix::fs::{Mode, OFlags};
 
@@ -59,7 +59,7 @@ impl Provenance {
     /// The index after these changes, and what to report once the spill is stored.
     pub async fn record(
         &mut self,
-        changes: Vec<workspace::Change>,
+        changes: Vec<Change>,
         files: &Files,
         run: &Run,
         sealed: &Progress,
@@ -68,7 +68,7 @@ impl Provenance {
             return Ok(None);
         }
         let findings = Arc::new(Findings {
-            changes: changes.into_iter().map(change).collect(),
+            changes,
             authorship: self.writers.authorship(),
             published: std::mem::take(&mut self.published),
         });
@@ -130,15 +130,4 @@ fn read_report(path: &Path) -> io::Result<Vec<u8>> {
         opened => File::from(opened?).take(CLAIMS_BYTES_MAX as u64 + 1).read_to_end(&mut report)?,
     };
     Ok(report)
-}
-
-fn change(workspace::Change { path, held }: workspace::Change) -> Change {
-    let held = match held {
-        workspace::Held::Nothing => Held::Nothing,
-        workspace::Held::Symlink => Held::Symlink,
-        workspace::Held::File { sha256, bytes, has_other_names, moved_from, is_replacement } => {
-            Held::File { sha256, bytes, has_other_names, moved_from, is_replacement }
-        }
-    };
-    Change { path, held }
 }

@@ -26,8 +26,8 @@ impl Tail {
     }
 
     pub fn quote(&self, host: &dyn Host) -> String {
-        let mut text = host.mask(String::from_utf8_lossy(&self.0).into());
-        text.split_off(text.ceil_char_boundary(text.len().saturating_sub(TAIL_QUOTED_BYTES_MAX)))
+        let text = host.mask(String::from_utf8_lossy(&self.0).into());
+        botferry_types::tail(&text, TAIL_QUOTED_BYTES_MAX).into()
     }
 }
 

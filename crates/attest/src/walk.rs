@@ -9,7 +9,7 @@ use std::{
 
 use botferry_bundle::decompress;
 use botferry_engine::lifecycle::{Projection, Run, checked_digest, without_check};
-use botferry_types::{Digest, Hasher, RunId, error_chain};
+use botferry_types::{BLOB_CONTENT_BYTES_MAX, Digest, Hasher, RunId, error_chain};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
@@ -19,9 +19,6 @@ use crate::{
     archive::{self, Archive, MANIFEST, STATEMENT},
     chains, statement,
 };
-
-/// Stops a compression bomb. No run reads a larger content.
-const CONTENT_BYTES_MAX: u64 = 256 << 20;
 
 pub struct Walk<'a> {
     pub store: &'a dyn Store,
@@ -49,7 +46,7 @@ pub fn open_blob(
     let Some(stored) = store.blob(digest)? else {
         return Ok(Err(Missing.of(object, "it is not there")));
     };
-    let content = decompress(&stored, digest, CONTENT_BYTES_MAX);
+    let content = decompress(&stored, digest, BLOB_CONTENT_BYTES_MAX);
     Ok(content.map(|content| (stored, content)).map_err(|e| Altered.of(object, error_chain(&e))))
 }
 

@@ -22,4 +22,9 @@ impl Reason {
         }
         Self { code: code.into(), message }
     }
+
+    /// For an error that stops a run.
+    pub fn of(error: &impl botferry_types::Coded) -> Self {
+        Self::new(error.code().to_uppercase(), error.explained())
+    }
 }

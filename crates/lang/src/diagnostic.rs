@@ -56,15 +56,6 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Escapes what a terminal would obey: control characters and changes of writing direction.
 pub(crate) fn printable(text: &str) -> String {
-    let mut out = String::with_capacity(text.len());
-    for c in text.chars() {
-        if botferry_types::steers_terminal(c) {
-            out.extend(c.escape_default());
-        } else {
-            out.push(c);
-        }
-    }
-    out
+    botferry_types::escape_controls(text, &[])
 }

@@ -12,7 +12,7 @@ use botferry_engine::{
     lifecycle::{OpenCheckpoint, Run, Spill, Stored},
 };
 use botferry_store::{Fetched, Put};
-use botferry_types::{Digest, Tenant, error_chain};
+use botferry_types::{BLOB_CONTENT_BYTES_MAX, Digest, Tenant, error_chain};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use serde::de::DeserializeOwned;
@@ -20,8 +20,6 @@ use serde_json::value::RawValue;
 
 use crate::{Ledger, LedgerError};
 
-/// Stops a compression bomb. The largest real content is a plan or a child's outputs.
-const CONTENT_BYTES_MAX: u64 = 256 << 20;
 const TRANSFERS_AT_ONCE: usize = 8;
 /// Less than this is compressed or hashed faster than another thread is woken.
 const ON_THREAD_BYTES_MAX: usize = 32 << 10;
@@ -141,7 +139,8 @@ impl Ledger {
     pub async fn content(&self, tenant: &Tenant, digest: &Digest) -> Result<Vec<u8>, LedgerError> {
         let expected = *digest;
         let verify = move |stored: &[u8]| {
-            decompress(stored, &expected, CONTENT_BYTES_MAX).map_err(|error| error_chain(&error))
+            decompress(stored, &expected, BLOB_CONTENT_BYTES_MAX)
+                .map_err(|error| error_chain(&error))
         };
         self.fetch(tenant, digest, |stored| process(stored, verify)).await
     }

@@ -34,10 +34,6 @@ impl Record {
         self.is_own_write
     }
 
-    pub fn is_in_line(&self) -> bool {
-        self.position.is_some()
-    }
-
     pub fn into_run(self) -> Run {
         self.run
     }

@@ -48,7 +48,7 @@ pub use provenance::ProvenanceBlobs;
 pub use reach::Reach;
 pub use records::{Expiry, Kept, Kind};
 pub use repository::{CheckoutListing, repo_tag};
-pub use row::label_tag;
+pub use row::{label_tag, parse_summary};
 pub use secrets::{Purpose, Resealing, StoredSecret};
 pub use spending::DailyCosts;
 pub use tenure::{LEASE_DEFAULT, Tenure, parse_lease};

@@ -1,9 +1,11 @@
 //! A run as a row of the run store, and back.
 
-use botferry_engine::lifecycle::{Child, Projection, Run, State, with_check, without_check};
+use botferry_engine::lifecycle::{
+    Child, Projection, Run, RunSummary, State, with_check, without_check,
+};
 use botferry_queue_schema::queue_name;
 use botferry_store::{InLine, Outbox, RunRow, Seats};
-use botferry_types::RunKey;
+use botferry_types::{RunId, RunKey};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{LedgerError, spending::day_tag};
@@ -86,6 +88,12 @@ pub fn to_run(row: &RunRow, newest_version: u32) -> Result<Run, LedgerError> {
 
 pub fn to_child(row: &RunRow) -> Result<Child, LedgerError> {
     parse(row).map(|Projection::V1(child)| child)
+}
+
+/// One item of a list of runs.
+pub fn parse_summary(run_id: &RunId, summary: &str) -> Result<RunSummary, LedgerError> {
+    serde_json::from_str(summary)
+        .map_err(|error| LedgerError::unreadable(format!("run {run_id}"), error))
 }
 
 fn parse<T: DeserializeOwned>(row: &RunRow) -> Result<T, LedgerError> {

@@ -13,7 +13,7 @@ use botferry_engine::{Tally, day_of, lifecycle::RunSummary};
 use botferry_store::RunQuery;
 use botferry_types::{Tenant, Timestamp};
 
-use crate::{Ledger, LedgerError};
+use crate::{Ledger, LedgerError, parse_summary};
 
 const PAGE_RUNS: usize = 1000;
 /// A total is kept this long for each run in it, so that counting takes a bounded share of the
@@ -38,8 +38,7 @@ impl Ledger {
             let rows = self.runs.list(tenant, &query).await?;
             let is_last = rows.len() < PAGE_RUNS;
             for (run_id, summary) in rows {
-                let run: RunSummary = serde_json::from_str(&summary)
-                    .map_err(|error| LedgerError::unreadable(format!("run {run_id}"), error))?;
+                let run = parse_summary(&run_id, &summary)?;
                 visit(&run, run.usage_by_day.get(day).copied().unwrap_or_default());
                 query.before = Some(run_id);
             }

@@ -11,6 +11,18 @@ pub trait Coded: Error {
     fn hint(&self) -> Option<String> {
         None
     }
+
+    /// The error, its causes and its hint, where there is room for only one line.
+    fn explained(&self) -> String
+    where
+        Self: Sized,
+    {
+        let line = error_chain(self);
+        match self.hint() {
+            Some(hint) => format!("{line}; {hint}"),
+            None => line,
+        }
+    }
 }
 
 /// An error and its causes on one line, each said once.
@@ -23,9 +35,4 @@ pub fn error_chain(error: &dyn Error) -> String {
         }
     }
     line
-}
-
-/// Control characters, and those that change the direction of writing.
-pub fn steers_terminal(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }

@@ -4,6 +4,10 @@ use std::{borrow::Cow, fmt, io, str::FromStr};
 
 use sha2::{Digest as _, Sha256};
 
+/// Of what a stored digest stands for. It stops a compression bomb: the largest real content is a
+/// plan or a child's outputs.
+pub const BLOB_CONTENT_BYTES_MAX: u64 = 256 << 20;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Deserialize)]
 #[serde(try_from = "String")]
 pub struct Digest([u8; 32]);

@@ -13,6 +13,7 @@ use std::{
 };
 
 use botferry_types::Digest;
+pub use botferry_types::{Change, Held};
 
 use crate::{
     baseline::Baseline,
@@ -21,26 +22,6 @@ use crate::{
     scan::Found,
     tree::{Content, Node, Tree},
 };
-
-pub struct Change {
-    pub path: PathBuf,
-    pub held: Held,
-}
-
-/// What a path holds now. A directory counts as nothing.
-pub enum Held {
-    Nothing,
-    Symlink,
-    File {
-        sha256: Digest,
-        bytes: u64,
-        has_other_names: bool,
-        /// Where this very file was at the capture before.
-        moved_from: Option<PathBuf>,
-        /// Another file had the path.
-        is_replacement: bool,
-    },
-}
 
 /// True of one disk only, and never saved.
 #[derive(Clone, Copy)]

@@ -55,7 +55,7 @@ impl Store for Stored {
 impl Publisher {
     /// It does not read the record, which may be damaged.
     async fn stored(&self, key: RunKey) -> Result<Stored, ApiError> {
-        let row = self.ledger.runs.get(&key).await.map_err(LedgerError::from)?;
+        let row = self.ledger.runs.get(&key).await?;
         if row.is_none() || !key.run_id.is_root() {
             self.load_root(&key).await?;
         }

@@ -13,7 +13,7 @@ use futures::future::try_join_all;
 use tokio::{sync::Semaphore, task::JoinSet};
 
 use super::delivery::Callback;
-use crate::Publisher;
+use crate::{Publisher, places::Places};
 
 const NEW_PER_PASS_MAX: usize = 1000;
 const LANE_REQUESTS_MAX: usize = 16;
@@ -34,16 +34,18 @@ struct Lane {
     names: HashSet<String>,
 }
 
-impl Lane {
-    fn new(requests_max: usize) -> Self {
-        Self { turns: Semaphore::new(requests_max).into(), names: HashSet::new() }
+impl Default for Lane {
+    fn default() -> Self {
+        Self { turns: Semaphore::new(LANE_REQUESTS_MAX).into(), names: HashSet::new() }
     }
 }
 
 pub struct Courier {
     publisher: Arc<Publisher>,
     lanes: HashMap<Receiver, Lane>,
-    shares: HashMap<Tenant, Lane>,
+    /// How many callbacks are in each tenant's lanes.
+    counts: HashMap<Tenant, usize>,
+    shares: Places<TENANT_REQUESTS_MAX>,
     connections: Arc<Semaphore>,
     attempts: JoinSet<(Receiver, String)>,
 }
@@ -51,14 +53,14 @@ pub struct Courier {
 impl Courier {
     pub fn new(publisher: Arc<Publisher>) -> Self {
         let connections = Semaphore::new(REQUESTS_MAX).into();
-        let (lanes, shares) = Default::default();
-        Self { publisher, lanes, shares, connections, attempts: JoinSet::new() }
+        let (lanes, counts, shares) = Default::default();
+        Self { publisher, lanes, counts, shares, connections, attempts: JoinSet::new() }
     }
 
     pub async fn send_due(&mut self) -> Result<(), LedgerError> {
         while let Some(ended) = self.attempts.try_join_next() {
             let (receiver, name) = ended.expect("no attempt panics");
-            self.shares.entry(receiver.0.clone()).and_modify(|all| _ = all.names.remove(&name));
+            self.counts.entry(receiver.0.clone()).and_modify(|count| *count -= 1);
             self.lanes.entry(receiver).and_modify(|lane| _ = lane.names.remove(&name));
         }
         self.lanes.retain(|_, lane| !lane.names.is_empty());
@@ -68,15 +70,13 @@ impl Courier {
         let mut put_off = Vec::new();
         for mut kept in self.publisher.ledger.due::<Callback>(now, limit).await? {
             let receiver = (kept.tenant.clone(), kept.value.receiver());
-            let lane = self.lanes.entry(receiver.clone());
-            let lane = lane.or_insert_with(|| Lane::new(LANE_REQUESTS_MAX));
-            let share = self.shares.entry(kept.tenant.clone());
-            let share = share.or_insert_with(|| Lane::new(TENANT_REQUESTS_MAX));
-            let fits =
-                lane.names.len() < LANE_CALLBACKS_MAX && share.names.len() < TENANT_CALLBACKS_MAX;
+            let lane = self.lanes.entry(receiver.clone()).or_default();
+            let count = self.counts.entry(kept.tenant.clone()).or_default();
+            let fits = lane.names.len() < LANE_CALLBACKS_MAX && *count < TENANT_CALLBACKS_MAX;
             if fits && lane.names.insert(kept.name.clone()) {
-                share.names.insert(kept.name.clone());
-                let turns = [lane.turns.clone(), share.turns.clone(), self.connections.clone()];
+                *count += 1;
+                let turns =
+                    [lane.turns.clone(), self.shares.of(&kept.tenant), self.connections.clone()];
                 let attempt = attempt_in_turn(self.publisher.clone(), kept, turns);
                 self.attempts.spawn(async move { (receiver, attempt.await) });
             } else if !lane.names.contains(&kept.name) {

@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::State};
 use botferry_engine::Reason;
-use botferry_ledger::{Kept, LedgerError};
+use botferry_ledger::Kept;
 use botferry_types::{Name, RunId, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -117,7 +117,7 @@ async fn resend(
     _: JsonBody<Nothing>,
 ) -> Result<Json<CallbackView>, ApiError> {
     let mut kept = publisher.callback(&caller, &segments.name()?).await?;
-    let now = publisher.ledger.runs.clock().await.map_err(LedgerError::from)?;
+    let now = publisher.ledger.runs.clock().await?;
     if !kept.value.is_claimed(now) {
         kept.value.attempts = 0;
         let meta = json!({"run_id": kept.value.run_id});

@@ -68,7 +68,7 @@ impl Publisher {
         self.record_callbacks(&run).await?;
         let mut problems = Vec::new();
         for mut kept in self.callbacks_of(&run, run.standstills.len()).await?.into_iter().rev() {
-            let now = self.ledger.runs.clock().await.map_err(LedgerError::from)?;
+            let now = self.ledger.runs.clock().await?;
             if kept.value.due.is_some() && !kept.value.is_claimed(now) {
                 self.attempt(&mut kept).await?;
                 let reason = kept.value.reason.as_ref();

@@ -132,9 +132,9 @@ impl Publisher {
         if let Some(refusal) = shared_bucket(&self.ledger).await? {
             return Err(refusal);
         }
-        let tenants = self.ledger.runs.tenants().await.map_err(LedgerError::from)?.into_iter();
+        let tenants = self.ledger.runs.tenants().await?.into_iter();
         let mut tenants: BTreeMap<_, _> = tenants.map(|tenant| (tenant, HashMap::new())).collect();
-        for object in self.ledger.blobs.list().await.map_err(LedgerError::from)? {
+        for object in self.ledger.blobs.list().await? {
             tenants.entry(object.tenant).or_default().insert(object.digest, object.bytes);
         }
         Ok(tenants)

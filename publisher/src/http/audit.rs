@@ -57,7 +57,7 @@ impl Reading<'_> {
         let carried =
             publisher.ledger.runs.audit_rows(self.tenant, self.cursor.as_ref(), read_max + 1);
         let mut rows = BTreeMap::new();
-        for row in carried.await.map_err(LedgerError::from)? {
+        for row in carried.await? {
             let row: AuditRow = serde_json::from_str(&row)
                 .map_err(|error| LedgerError::unreadable("an audit row", error))?;
             rows.insert(row.id.clone(), of_run(row));

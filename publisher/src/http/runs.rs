@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use botferry_engine::lifecycle::{Relation, Request, Run, RunDetail, RunSummary, Status};
-use botferry_ledger::{Found, LedgerError, label_tag, repo_tag};
+use botferry_ledger::{Found, LedgerError, label_tag, parse_summary, repo_tag};
 use botferry_store::RunQuery;
 use botferry_types::{RunId, RunKey};
 use serde::{Deserialize, Serialize};
@@ -156,8 +156,7 @@ async fn list(
         if caller.bots.is_some() && !run_id.is_root() {
             continue;
         }
-        let mut run = serde_json::from_str(&summary)
-            .map_err(|error| LedgerError::unreadable(format!("run {run_id}"), error))?;
+        let mut run = parse_summary(&run_id, &summary)?;
         publisher.explain(&caller.tenant, &mut run).await?;
         runs.push(run);
     }

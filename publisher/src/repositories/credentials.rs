@@ -2,8 +2,8 @@
 
 use axum::{Json, extract::State, response::NoContent};
 use botferry_git::{Credential, parse_host};
-use botferry_ledger::{Purpose, StoredSecret};
-use botferry_store::Written;
+use botferry_ledger::Purpose;
+
 use botferry_types::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,7 @@ use crate::{
     http::{
         Routes, Shared,
         extract::{JsonBody, Parameters, Segments},
-        paging::{Order, Paging},
+        paging::Paging,
     },
 };
 
@@ -60,17 +60,12 @@ struct CredentialSummary {
 async fn list(
     State(publisher): Shared,
     caller: Caller,
-    Parameters(mut paging): Parameters<Paging>,
+    Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<CredentialList>, ApiError> {
-    let prefix = Purpose::GIT.record_name("");
-    paging.cursor = paging.cursor.map(|host| Purpose::GIT.record_name(&host));
-    let (page, next) =
-        publisher.page::<StoredSecret>(&caller.tenant, &prefix, Order::Ascending, paging).await?;
-    let host = |name: String| name[prefix.len()..].to_owned();
-    let credentials = page
-        .into_iter()
-        .map(|kept| CredentialSummary { host: host(kept.name), set_at: kept.value.set_at });
-    Ok(Json(CredentialList { credentials: credentials.collect(), next_cursor: next.map(host) }))
+    let (page, next_cursor) = publisher.sealed_page(&caller.tenant, Purpose::GIT, paging).await?;
+    let credentials =
+        page.into_iter().map(|(host, stored)| CredentialSummary { host, set_at: stored.set_at });
+    Ok(Json(CredentialList { credentials: credentials.collect(), next_cursor }))
 }
 
 async fn set(
@@ -79,17 +74,13 @@ async fn set(
     Segments(segments): Segments,
     JsonBody(CredentialRequest { credential }): JsonBody<CredentialRequest>,
 ) -> Result<NoContent, ApiError> {
-    let (ledger, host) = (&publisher.ledger, parse_host(&segments["name"])?);
+    let host = parse_host(&segments["name"])?;
     let credential = credential.ok_or_else(|| ApiError::invalid("give `credential`"))?;
     credential.check()?;
     let value = json!(credential).to_string();
-    loop {
-        let write = ledger.seal_secret(&caller.tenant, Purpose::GIT, &host, &value).await?;
-        let audit = caller.audit("credential.set", &host, json!({"kind": credential.kind()}));
-        if ledger.commit(vec![write, audit]).await? == Written::Applied {
-            return Ok(NoContent);
-        }
-    }
+    let audit = caller.audit("credential.set", &host, json!({"kind": credential.kind()}));
+    publisher.set_sealed(&caller.tenant, Purpose::GIT, &host, &value, audit).await?;
+    Ok(NoContent)
 }
 
 async fn remove(
@@ -97,12 +88,10 @@ async fn remove(
     caller: Caller,
     Segments(segments): Segments,
 ) -> Result<NoContent, ApiError> {
-    let (ledger, host) = (&publisher.ledger, parse_host(&segments["name"])?);
-    while let Some(write) = ledger.remove_secret(&caller.tenant, Purpose::GIT, &host).await? {
-        let audit = caller.audit("credential.removed", &host, json!({}));
-        if ledger.commit(vec![write, audit]).await? == Written::Applied {
-            return Ok(NoContent);
-        }
+    let host = parse_host(&segments["name"])?;
+    let audit = caller.audit("credential.removed", &host, json!({}));
+    if publisher.remove_sealed(&caller.tenant, Purpose::GIT, &host, audit).await? {
+        return Ok(NoContent);
     }
     Err(ApiError::new("credential_not_found", format!("there is no credential for `{host}`"))
         .hint("`botferry credentials list` shows the hosts"))

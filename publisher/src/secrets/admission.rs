@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use botferry_engine::{
-    graph::{Inputs, needed_providers, provider_variables},
+    graph::{needed_providers, provider_variables},
     lifecycle::Launch,
 };
 use botferry_lang::Plan;
@@ -78,13 +78,13 @@ impl Publisher {
         launch: &Launch,
     ) -> Result<(), ApiError> {
         let needed = needed_providers(plan);
-        if needed.is_empty() || launch.without.iter().any(|name| name == PROVIDER_WAIVER) {
+        if needed.is_empty()
+            || launch.rehearsal
+            || launch.without.iter().any(|name| name == PROVIDER_WAIVER)
+        {
             return Ok(());
         }
-        let inputs: Inputs = self.ledger.read(tenant, &launch.inputs).await?;
-        if inputs.rehearsal.is_some() {
-            return Ok(());
-        }
+
         let in_shell = self.shell_providers.as_ref().filter(|_| *tenant == Tenant::default());
         let operators = match in_shell {
             Some(providers) => providers.clone(),

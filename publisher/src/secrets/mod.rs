@@ -2,12 +2,13 @@
 
 mod admission;
 mod grants;
+mod sealed;
 
 use axum::{Json, extract::State, response::NoContent};
 use botferry_lang::plan::Secret;
-use botferry_ledger::{LedgerError, Purpose, StoredSecret};
+use botferry_ledger::{LedgerError, Purpose};
 use botferry_secrets::MASKED_BYTES_MIN;
-use botferry_store::{Leases, Written};
+use botferry_store::Leases;
 use botferry_types::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,7 +20,7 @@ use crate::{
     http::{
         Routes, Shared,
         extract::{JsonBody, Parameters, Segments},
-        paging::{Order, Paging},
+        paging::Paging,
     },
 };
 
@@ -87,19 +88,15 @@ fn check_value(value: &str) -> Result<(), ApiError> {
 async fn list(
     State(publisher): Shared,
     caller: Caller,
-    Parameters(mut paging): Parameters<Paging>,
+    Parameters(paging): Parameters<Paging>,
 ) -> Result<Json<SecretList>, ApiError> {
-    let prefix = Purpose::BOTS.record_name("");
-    paging.cursor = paging.cursor.map(|name| Purpose::BOTS.record_name(&name));
-    let (page, next) =
-        publisher.page::<StoredSecret>(&caller.tenant, &prefix, Order::Ascending, paging).await?;
-    let own_part = |name: String| name[prefix.len()..].to_owned();
-    let secrets = page.into_iter().map(|kept| SecretSummary {
-        name: own_part(kept.name),
-        set_at: kept.value.set_at,
-        key: kept.value.sealed.key.to_string(),
+    let (page, next_cursor) = publisher.sealed_page(&caller.tenant, Purpose::BOTS, paging).await?;
+    let secrets = page.into_iter().map(|(name, stored)| SecretSummary {
+        name,
+        set_at: stored.set_at,
+        key: stored.sealed.key.to_string(),
     });
-    Ok(Json(SecretList { secrets: secrets.collect(), next_cursor: next.map(own_part) }))
+    Ok(Json(SecretList { secrets: secrets.collect(), next_cursor }))
 }
 
 async fn set(
@@ -108,15 +105,11 @@ async fn set(
     segments: Segments,
     JsonBody(SecretRequest { value }): JsonBody<SecretRequest>,
 ) -> Result<NoContent, ApiError> {
-    let (ledger, name) = (&publisher.ledger, name(&segments)?);
+    let name = name(&segments)?;
     check_value(&value)?;
-    loop {
-        let write = ledger.seal_secret(&caller.tenant, Purpose::BOTS, name, &value).await?;
-        let audit = caller.audit("secret.set", name, json!({}));
-        if ledger.commit(vec![write, audit]).await? == Written::Applied {
-            return Ok(NoContent);
-        }
-    }
+    let audit = caller.audit("secret.set", name, json!({}));
+    publisher.set_sealed(&caller.tenant, Purpose::BOTS, name, &value, audit).await?;
+    Ok(NoContent)
 }
 
 async fn remove(
@@ -124,12 +117,10 @@ async fn remove(
     caller: Caller,
     segments: Segments,
 ) -> Result<NoContent, ApiError> {
-    let (ledger, name) = (&publisher.ledger, name(&segments)?);
-    while let Some(write) = ledger.remove_secret(&caller.tenant, Purpose::BOTS, name).await? {
-        let audit = caller.audit("secret.removed", name, json!({}));
-        if ledger.commit(vec![write, audit]).await? == Written::Applied {
-            return Ok(NoContent);
-        }
+    let name = name(&segments)?;
+    let audit = caller.audit("secret.removed", name, json!({}));
+    if publisher.remove_sealed(&caller.tenant, Purpose::BOTS, name, audit).await? {
+        return Ok(NoContent);
     }
     Err(ApiError::new("secret_not_found", format!("there is no secret `{name}`"))
         .hint("`botferry secrets list` shows the secrets"))

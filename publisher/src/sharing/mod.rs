@@ -16,7 +16,7 @@ use tokio::sync::broadcast::{Receiver, error::RecvError};
 pub use self::{entry::QueueSeats, limits::routes};
 use crate::{
     ApiError,
-    request::{LaunchRequest, check_items, duration},
+    request::{LaunchRequest, check_items, time_limit},
 };
 
 impl LaunchRequest {
@@ -26,12 +26,7 @@ impl LaunchRequest {
         if key.is_some_and(String::is_empty) {
             return Err(ApiError::invalid("`concurrency.key` is empty"));
         }
-        let pause_timeout = self.pause_timeout.as_ref().map(|text| duration("pause_timeout", text));
-        let pause_timeout = pause_timeout.transpose()?;
-        if pause_timeout.is_some_and(|timeout| timeout.is_zero()) {
-            let refusal = ApiError::invalid("`pause_timeout` is zero");
-            return Err(refusal.hint("leave it out for no limit"));
-        }
+        let pause_timeout = time_limit("pause_timeout", self.pause_timeout.as_deref())?;
         let (priority, concurrency) = (self.priority.unwrap_or_default(), self.concurrency.clone());
         Ok(Sharing { priority, concurrency, pause_timeout })
     }

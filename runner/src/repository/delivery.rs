@@ -107,9 +107,7 @@ async fn push(
     (repository, request): (&Repository, &PushRequest),
     gathered: Result<Option<Gathered>, String>,
 ) -> Result<PushResult, Abort> {
-    let launched = run.created_at.to_string();
-    let branch =
-        request.branch_for(run.run_id.as_str(), launched.split('T').next().unwrap_or_default());
+    let branch = request.branch_for(run.run_id.as_str(), &botferry_engine::day_of(run.created_at));
     let result = |status, commit: Option<&String>, error: Option<String>| {
         let error = error.map(|error| Reason::new("", error).message);
         Ok(PushResult { branch: branch.clone(), status, commit: commit.cloned(), error })

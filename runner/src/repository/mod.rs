@@ -21,7 +21,7 @@ use botferry_engine::{
 };
 use botferry_git::{Access, Checkout, GitError, Mirrors, Purpose, Remote, Rules};
 use botferry_ledger::{Ledger, patiently};
-use botferry_types::{Coded as _, Digest, Tenant, error_chain};
+use botferry_types::{Digest, Tenant};
 use botferry_workspace::remove_tree;
 
 pub use self::{
@@ -56,8 +56,7 @@ struct Part {
 
 impl From<GitError> for Abort {
     fn from(error: GitError) -> Self {
-        let fix = error.hint().map(|hint| format!("; {hint}")).unwrap_or_default();
-        Self::failed(Reason::new(error.code().to_uppercase(), error_chain(&error) + &fix))
+        Self::failed(Reason::of(&error))
     }
 }
 

@@ -65,10 +65,7 @@ async fn forward(State(shared): State<Arc<(Upstream, String)>>, request: Request
         Ok(reply) => axum::http::Response::from(reply).map(Body::new),
         // The programs try again after this status, and not after the other.
         Err(error @ EgressError::Failed(_)) => refusal(StatusCode::BAD_GATEWAY, &error.to_string()),
-        Err(error) => {
-            let hint = error.hint().unwrap_or_default();
-            refusal(StatusCode::BAD_REQUEST, &format!("{error}; {hint}"))
-        }
+        Err(error) => refusal(StatusCode::BAD_REQUEST, &error.explained()),
     }
 }
 

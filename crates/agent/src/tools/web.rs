@@ -25,7 +25,7 @@ pub async fn read_body(mut response: Response, bytes_max: usize) -> reqwest::Res
 }
 
 pub fn explain(error: EgressError) -> String {
-    error.hint().map_or_else(|| error.to_string(), |hint| format!("{error}; {hint}"))
+    error.explained()
 }
 
 pub async fn fetch(egress: &Egress, url: &str) -> Result<String, String> {

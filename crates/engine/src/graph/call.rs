@@ -81,7 +81,7 @@ pub struct Access {
     /// None if the node lists none: then a CLI has its own, and `claw` has none.
     pub tools: Option<Vec<String>>,
     pub readonly: bool,
-    pub full_access: bool,
+
     /// If not empty, only tools that match one of these: `name`, `prefix.*` or `*`.
     pub tool_policy: Vec<String>,
     pub permission: Permission,

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use botferry_types::Digest;
+use botferry_types::{Change, Held};
 
 use super::{
     Authorship, Baseline, Blobs, Claims, FileOperation, Gap, GapCode, GapReason, Link, Mask,
@@ -14,26 +14,6 @@ use super::{
     index::{OpenIndex, State},
     names::{folded, is_recorded, shown},
 };
-
-pub struct Change {
-    pub path: PathBuf,
-    pub held: Held,
-}
-
-/// What a path holds now.
-pub enum Held {
-    Nothing,
-    Symlink,
-    File {
-        sha256: Digest,
-        bytes: u64,
-        has_other_names: bool,
-        /// Where this very file was at the scan before, if that is proven.
-        moved_from: Option<PathBuf>,
-        /// Another file had the path.
-        is_replacement: bool,
-    },
-}
 
 pub struct Scan<'a> {
     pub changes: &'a [Change],

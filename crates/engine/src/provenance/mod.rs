@@ -22,7 +22,7 @@ pub use baseline::Baseline;
 use botferry_types::Digest;
 pub use claims::{CLAIMS_BYTES_MAX, Claims, Places};
 pub use index::Index;
-pub use judge::{Change, Held, Scan};
+pub use judge::Scan;
 pub use names::{Mask, path_asked};
 pub use record::{
     AnswerEvidence, Batch, Cause, FileOperation, FileRecord, Gap, GapCode, GapReason, Link, Origin,

@@ -48,7 +48,7 @@ pub(super) fn of(
     let access = Access {
         tools: settings.get("tools").is_array().then(|| list("tools")),
         readonly: settings.get("readonly") == true,
-        full_access: settings.get("full_access") == true,
+
         tool_policy: list("tool_policy"),
         permission: Permission {
             mode,
