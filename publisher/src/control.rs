@@ -1,51 +1,21 @@
 //! Stops runs and continues them. A live run continues as itself, and an ended one as a new run.
 
-use std::sync::Arc;
-
 use botferry_engine::{
-    graph::{Inputs, Machine, Setting, check_answer, effective_budget},
+    graph::check_answer,
     lifecycle::{
-        Admission, Answer, Code, Command, Idempotency, Invocation, Launch, Refusal, Relation,
-        Request, Resumption, Run, Status,
+        Answer, Command, Idempotency, Invocation, Refusal, Relation, Request, Resumption, Run,
+        Status,
     },
 };
 use botferry_ledger::{LedgerError, Record};
-use botferry_queue_schema::InlineBlob;
 use botferry_types::{Digest, RunId, RunKey};
-use serde_json::{Map, Value};
 
 use crate::{
     ApiError, Caller, Publisher,
-    code::{Origin, Prepared},
-    launch::check_waivers,
+    code::Origin,
+    continuation::{Amendment, Continuation, by_name},
     request::{ForkRequest, ResumeRequest},
 };
-
-/// What a continuation changes about the original launch.
-#[derive(Default)]
-struct Amendment {
-    vars: Map<String, Value>,
-    budget: Map<String, Value>,
-    without: Vec<String>,
-    /// The caller supplied the source, so no name stands for it any more.
-    own_source: bool,
-}
-
-/// Code and launch options that are checked against each other.
-#[derive(Clone)]
-struct Continuation {
-    code: Code,
-    inline: Vec<InlineBlob>,
-    launch: Launch,
-    workflow: String,
-}
-
-impl Continuation {
-    fn unchanged(run: &Run) -> Self {
-        let (launch, workflow) = (run.launch.clone(), run.invocation.workflow.clone());
-        Self { code: run.code.clone(), inline: Vec::new(), launch, workflow }
-    }
-}
 
 /// A resume, retry or replay that has passed its checks. No run has changed yet.
 pub(crate) struct Step {
@@ -77,6 +47,7 @@ impl Publisher {
         key: &RunKey,
         request: ResumeRequest,
     ) -> Result<Run, ApiError> {
+        caller.may_supply(&request.source, &request.snapshot)?;
         self.take_step(caller, self.plan_resume(key, request).await?, None).await
     }
 
@@ -197,6 +168,7 @@ impl Publisher {
         key: &RunKey,
         request: ForkRequest,
     ) -> Result<Run, ApiError> {
+        caller.may_supply(&request.source, &request.snapshot)?;
         let run = self.load_root(key).await?.into_run();
         if run.status() != Status::Paused {
             check_ended(&run)?;
@@ -230,14 +202,6 @@ impl Publisher {
         }
     }
 
-    async fn unchanged_current_code(&self, run: &Run) -> Result<Continuation, ApiError> {
-        let prepared = self.code_for(run, by_name(run)).await?;
-        if prepared.code.workflow_hash != run.code.workflow_hash {
-            return Err(ApiError::new("workflow_changed", "the workflow has changed"));
-        }
-        self.amend(run, prepared, Amendment::default()).await
-    }
-
     pub(crate) async fn load_root(&self, key: &RunKey) -> Result<Record, ApiError> {
         if key.run_id.is_root() {
             return Ok(self.ledger.load(key).await?);
@@ -246,108 +210,11 @@ impl Publisher {
         Err(ApiError::new("run_is_child", format!("run {} is part of run {root}", key.run_id))
             .hint(format!("ask this of run {root}")))
     }
-
-    /// Without an origin, the bytes that the run has.
-    async fn code_for(&self, run: &Run, origin: Option<Origin>) -> Result<Arc<Prepared>, ApiError> {
-        match origin {
-            Some(origin) => self.shelf.prepare(&run.tenant, origin).await,
-            None => self.shelf.recall(run).await,
-        }
-    }
-
-    async fn amend(
-        &self,
-        run: &Run,
-        prepared: Arc<Prepared>,
-        amendment: Amendment,
-    ) -> Result<Continuation, ApiError> {
-        let mut inputs: Inputs = self.ledger.read(&run.tenant, &run.launch.inputs).await?;
-        inputs.vars.extend(amendment.vars);
-        inputs.budget.extend(amendment.budget);
-        let mut launch = run.launch.clone();
-        launch.without.extend(amendment.without);
-        prepared.add_waivers_to(&mut launch.without);
-        launch.without.sort();
-        launch.without.dedup();
-        launch.named &= !amendment.own_source;
-        let (tenant, plan) = (&run.tenant, &prepared.plan);
-        let unsupported = self.unsupported_in(tenant, &launch.pool, plan, &launch.without).await?;
-        launch.waived |= check_waivers(&unsupported, &launch.without)?;
-        launch.warnings = self.warnings(tenant, plan, &inputs).await?;
-        launch.budget = effective_budget(prepared.plan.entry_workflow(), &inputs.budget)?;
-        launch.inputs = self.bind(&run.tenant, &prepared.plan, inputs).await?;
-        self.check_secrets(&run.tenant, &prepared.plan, &launch).await?;
-        if prepared.code.plan != run.code.plan {
-            self.check_checkpoint_fits(run, &prepared, &launch).await?;
-        }
-        let (code, inline) = (prepared.code.clone(), prepared.inline.clone());
-        Ok(Continuation {
-            code,
-            inline,
-            launch,
-            workflow: prepared.plan.entry_workflow().name.clone(),
-        })
-    }
-
-    /// Refusing here leaves the run as it is, where a runner could only fail it.
-    async fn check_checkpoint_fits(
-        &self,
-        run: &Run,
-        prepared: &Prepared,
-        launch: &Launch,
-    ) -> Result<(), ApiError> {
-        let checkpoint = self.ledger.open_checkpoint(run).await?;
-        let setting = Setting {
-            run_id: run.run_id.clone(),
-            session_owner: run.session_owner().clone(),
-            inputs: self.ledger.read(&run.tenant, &launch.inputs).await?,
-            environment: Default::default(),
-            collection_dir: String::new(),
-            secrets: Default::default(),
-        };
-        let entries = self.ledger.entries(&run.tenant, &checkpoint).await?;
-        Machine::new(prepared.plan.clone(), setting, entries).map(drop).map_err(|reason| {
-            ApiError::new("checkpoint_mismatch", reason.message)
-                .hint("--frozen continues on the original bytes")
-        })
-    }
-
-    async fn descend(
-        &self,
-        parent: &Run,
-        relation: Relation,
-        invocation: Invocation,
-        next: Continuation,
-        note: Option<String>,
-    ) -> Result<Run, ApiError> {
-        if !self.ledger.bequeath(parent).await? {
-            let message = format!("run {} went on while it was being read", parent.run_id);
-            return Err(ApiError::new("run_changed", message).hint("ask again"));
-        }
-        let run_id = match invocation.retry {
-            0 => invocation.id.clone(),
-            _ => parent.run_id.successor(),
-        };
-        let admission = Admission {
-            key: RunKey::new(&parent.tenant, &run_id),
-            version: self.version_for(&next.launch).max(parent.format),
-            launch: next.launch,
-            code: next.code,
-            invocation: Invocation { workflow: next.workflow, ..invocation },
-            parent: Some((parent, relation)),
-            note,
-        };
-        self.admit(admission, next.inline).await
-    }
 }
 
 /// No header holds a newline, so no launch can take this idempotency key.
 fn successor_key(run: &Run) -> String {
     format!("continues\n{}", run.run_id)
-}
-
-fn by_name(run: &Run) -> Option<Origin> {
-    run.launch.named.then(|| Origin::Named(run.launch.bot.clone()))
 }
 
 fn check_ended(run: &Run) -> Result<(), ApiError> {

@@ -6,20 +6,21 @@ use botferry_engine::{
     graph::{Inputs, Rehearsal, bind_inputs, cost_cap_warning, effective_budget},
     lifecycle::{Admission, Idempotency, Invocation, Launch, Run, Spill, Stored},
 };
-use botferry_lang::{Effect, Plan, Unsupported};
+use botferry_lang::Plan;
 use botferry_queue_schema::InlineBlob;
 use botferry_server::Span;
 use botferry_store::Written;
-use botferry_types::{Coded as _, Digest, RunId, RunKey, Tenant, Timestamp, error_chain};
+use botferry_types::{Coded as _, RunId, RunKey, Tenant, Timestamp, error_chain};
 
+pub use crate::idempotency::check_idempotency_key;
 use crate::{
     ApiError, Caller, Publisher,
     code::{Origin, Prepared},
+    idempotency::idempotency,
     repositories::check_none_expected,
-    request::{LaunchRequest, RetryRequest, check_items, duration},
+    request::{LaunchRequest, RetryRequest, check_items, time_limit},
+    waivers::check_waivers,
 };
-
-const IDEMPOTENCY_KEY_BYTES_MAX: usize = 256;
 
 pub enum Launched {
     New(Run),
@@ -48,19 +49,17 @@ impl Caller {
 }
 
 impl Publisher {
-    /// The request's own idempotency key outranks `key`. A key that a surface makes up holds a
-    /// newline, which no caller's can.
+    /// The surface has taken any key out of the request, and has checked it.
     pub(crate) async fn launch(
         &self,
         caller: &Caller,
         mut request: LaunchRequest,
         key: Option<String>,
     ) -> Result<Launched, ApiError> {
-        caller.may_launch(&request)?;
         request.idempotency_key.as_deref().map(check_idempotency_key).transpose()?;
         let key = request.idempotency_key.take().or(key);
-        let (idempotency, bot) = (key.map(|key| idempotency(key, &request)), request.bot.clone());
-        let launched = self.launch_once(caller, request, idempotency).await;
+        let bot = request.bot.clone();
+        let launched = self.launch_once(caller, request, key).await;
         let answer = match &launched {
             Ok(Launched::New(_)) => return launched,
             Ok(Launched::Before(run)) => Ok(&run.run_id),
@@ -74,24 +73,31 @@ impl Publisher {
         &self,
         caller: &Caller,
         request: LaunchRequest,
-        idempotency: Option<Idempotency>,
+        key: Option<String>,
     ) -> Result<Launched, ApiError> {
-        let admitted = self.launch_anew(caller, request, idempotency.clone()).await;
-        let (refusal, idempotency) = match (admitted, idempotency) {
-            (Err(refusal), Some(idempotency)) => (refusal, idempotency),
-            (admitted, _) => return admitted.map(Launched::New),
+        caller.may_launch(&request)?;
+        let Some(idempotency) = key.map(|key| idempotency(key, &request)) else {
+            return self.launch_anew(caller, request, None).await.map(Launched::New);
+        };
+        // Pinning asks a git host, which costs far more than this read.
+        if request.repo.is_some()
+            && let Some(run) = self.made_before(caller, &idempotency).await?
+        {
+            return Ok(Launched::Before(run));
+        }
+        let refusal = match self.launch_anew(caller, request, Some(idempotency.clone())).await {
+            Ok(run) => return Ok(Launched::New(run)),
+            Err(refusal) => refusal,
         };
         // Looked up after any refusal, so that a repeat finds its run even if the bot is gone.
-        match self.ledger.load_by_idempotency_key(&caller.tenant, &idempotency.key).await {
-            Ok(Some(run)) if run.invocation.idempotency == Some(idempotency) => {
-                Ok(Launched::Before(run))
+        match self.made_before(caller, &idempotency).await {
+            Ok(Some(run)) => Ok(Launched::Before(run)),
+            Err(other)
+                if other.error_code == "idempotency_conflict"
+                    || refusal.error_code != "may_have_started" =>
+            {
+                Err(other)
             }
-            Ok(Some(run)) => {
-                let message = "this idempotency key was used before, with a different request";
-                let run_id = caller.reaches(&run.launch.bot).then_some(run.run_id);
-                Err(ApiError::new("idempotency_conflict", message).detail("run_id", run_id))
-            }
-            Err(error) if refusal.error_code != "may_have_started" => Err(error.into()),
             Ok(None) | Err(_) => Err(refusal),
         }
     }
@@ -112,10 +118,7 @@ impl Publisher {
         let sharing = request.sharing()?;
         let origin = Origin::choose(request.bot, request.source, request.snapshot)?
             .ok_or_else(|| ApiError::invalid("give `bot` or `source` to say what to run"))?;
-        let timeout = request.timeout.map(|text| duration("timeout", &text)).transpose()?;
-        if timeout.is_some_and(|timeout| timeout.is_zero()) {
-            return Err(ApiError::invalid("`timeout` is zero").hint("leave it out for no limit"));
-        }
+        let timeout = time_limit("timeout", request.timeout.as_deref())?;
         let retry = request.retry.as_ref().map(RetryRequest::policy).transpose()?;
         check_items("labels", request.labels.keys())?;
         check_items("labels", request.labels.values())?;
@@ -270,45 +273,4 @@ impl Publisher {
             Err(error) => Err(error.into()),
         }
     }
-}
-
-pub fn check_idempotency_key(key: &str) -> Result<(), ApiError> {
-    if (1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) && !key.contains(char::is_control) {
-        return Ok(());
-    }
-    Err(ApiError::invalid(format!(
-        "an `Idempotency-Key` takes 1 to {IDEMPOTENCY_KEY_BYTES_MAX} bytes, without control characters"
-    )))
-}
-
-fn idempotency(key: String, request: &LaunchRequest) -> Idempotency {
-    // Written anew, so that spacing and the order of keys do not count.
-    let mut request = serde_json::json!(request);
-    request.sort_all_objects();
-    Idempotency { key, request: Digest::of(request.to_string()) }
-}
-
-/// Refuses a plan that needs what is not executed and not waived. Returns whether a waiver applies.
-pub fn check_waivers(unsupported: &[Unsupported], without: &[String]) -> Result<bool, ApiError> {
-    check_items("without", without.iter())?;
-    let unmet = |effect| {
-        let features = unsupported.iter().filter(move |feature| feature.effect == effect);
-        features
-            .filter(move |feature| effect == Effect::Refused || !without.contains(&feature.name))
-    };
-    let unmet: Vec<_> = unmet(Effect::Refused).chain(unmet(Effect::Waivable)).collect();
-    if unmet.is_empty() {
-        return Ok(unsupported.iter().any(|feature| feature.effect == Effect::Waivable));
-    }
-    let uses = unmet.iter().map(|f| format!("`{}` ({}:{}: {})", f.name, f.file, f.line, f.message));
-    let uses = uses.collect::<Vec<_>>().join("; ");
-    let hint = if unmet[0].effect == Effect::Refused {
-        format!("`{}` cannot be waived", unmet[0].name)
-    } else {
-        let flags: std::collections::BTreeSet<_> =
-            unmet.iter().map(|feature| format!(" --without {}", feature.name)).collect();
-        format!("to run it all the same, add{}", String::from_iter(flags))
-    };
-    let message = format!("the bot uses what Botferry does not execute: {uses}");
-    Err(ApiError::new("unsupported_feature", message).hint(hint).detail("unsupported", unmet))
 }

@@ -11,6 +11,7 @@ mod bots;
 pub mod bulk;
 mod callbacks;
 mod code;
+mod continuation;
 mod control;
 pub mod dead_letters;
 pub mod doctor;
@@ -19,6 +20,7 @@ mod filter;
 mod fleet;
 mod gc;
 mod http;
+mod idempotency;
 mod invocations;
 mod launch;
 mod outbox;
@@ -38,6 +40,7 @@ mod toolchains;
 mod upkeep;
 mod usage;
 mod waiters;
+mod waivers;
 mod webhooks;
 
 use std::{

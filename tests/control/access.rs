@@ -188,6 +188,11 @@ async fn a_limited_token_knows_only_its_bots_runs() {
         done(limited.post(&path, &json!({})).await);
     }
 
+    // Three launches, the same in batches, a resume and a fork.
+    let refused = site.json(0, "audit invocations --outcome refused").await;
+    let refused = refused["invocations"].as_array().unwrap().iter();
+    assert_eq!(refused.filter(|it| it["reason"]["code"] == "forbidden").count(), 8);
+
     site.write_local("elsewhere/mine/main.bot", one_tool("true"));
     let by_path = site.json(0, "run elsewhere/mine").await;
     let replay = limited.post(&format!("/api/runs/{}/replay", id(&by_path)), &json!({})).await;

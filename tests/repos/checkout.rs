@@ -260,3 +260,18 @@ async fn submodules_have_a_limit() {
     add(256..257);
     assert_mentions(&run_in(&site, 1, "mine", "", "true").await["reason"], &["256 submodules"]);
 }
+
+#[tokio::test]
+async fn a_repeated_launch_asks_the_git_host_nothing() {
+    let site = Site::without_runner().await;
+    let (server, repo) = hosted(&site).await;
+    site.write("bot/main.bot", one_tool("true"));
+    let launch = format!("launch bot --repo {} --idempotency-key once", repo.url());
+    let first = site.json(0, &launch).await;
+    let asked = server.requests().len();
+    assert!(asked > 0);
+    assert_eq!(id(&site.json(0, &launch).await), id(&first));
+    let other = site.json(2, &format!("{launch} --ref other")).await;
+    assert_eq!(other["error_code"], "idempotency_conflict");
+    assert_eq!(server.requests().len(), asked);
+}

@@ -6,6 +6,8 @@
 
 mod client;
 mod rule;
+mod wait;
 
 pub use client::{Egress, EgressError, Redirects};
 pub use rule::AddressRule;
+pub use wait::retry_after;

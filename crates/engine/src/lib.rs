@@ -13,3 +13,8 @@ mod usage;
 pub use prices::{Price, list_price, surcharge};
 pub use reason::Reason;
 pub use usage::{Metered, Tally, Usage, day_of};
+
+/// Of the value's canonical JSON (RFC 8785).
+fn canonical_digest(value: &impl serde::Serialize) -> botferry_types::Digest {
+    botferry_types::Digest::of(serde_json_canonicalizer::to_vec(value).expect("plain data"))
+}

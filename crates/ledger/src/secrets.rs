@@ -76,10 +76,7 @@ impl Ledger {
         let name = purpose.record_name(name);
         let sealed = self.keys.seal(&sealing.key, &place(tenant, &name), value)?;
         let secret = StoredSecret { sealed, set_at: Timestamp::now() };
-        Ok(match self.record(tenant, &name).await? {
-            Some(kept) => kept.replace(&secret),
-            None => secret.create(tenant, &name),
-        })
+        Ok(secret.put_over(self.record(tenant, &name).await?.as_ref(), tenant, &name))
     }
 
     pub async fn open_secret(
@@ -162,11 +159,10 @@ impl Ledger {
                 Some(kept) => kept.value.clone(),
                 None => Sealing { key: self.keys.own()?, tenants: BTreeSet::new() },
             };
-            let write = match (amend(&mut sealing), kept) {
-                (false, Some(_)) => return Ok(sealing),
-                (true, Some(kept)) => kept.replace(&sealing),
-                (_, None) => sealing.create(&Tenant::platform(), SEALING),
-            };
+            if !amend(&mut sealing) && kept.is_some() {
+                return Ok(sealing);
+            }
+            let write = sealing.put_over(kept.as_ref(), &Tenant::platform(), SEALING);
             if self.commit(vec![write]).await? == Written::Applied {
                 return Ok(sealing);
             }

@@ -16,7 +16,7 @@ pub struct RecordKey {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RecordRow {
     pub key: RecordKey,
-    /// Counts from 1.
+    /// Rises by one with each write, from whatever the record was created with.
     pub revision: u64,
     /// When somebody should next look at the record.
     pub due: Option<Timestamp>,
@@ -25,8 +25,10 @@ pub struct RecordRow {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RecordWrite {
-    /// Holds if the stored revision is one lower, or for revision 1 if the name is free.
-    Put(RecordRow),
+    /// Holds if the name is free.
+    Create(RecordRow),
+    /// Holds if the stored revision is one lower.
+    Replace(RecordRow),
     /// Holds if the record is stored at this revision.
     Remove(RecordKey, u64),
 }
@@ -59,7 +61,7 @@ impl RecordRange {
 
 impl RecordWrite {
     pub(crate) fn check(&self, store: &'static str) -> Result<(), StoreError> {
-        let Self::Put(row) = self else { return Ok(()) };
+        let (Self::Create(row) | Self::Replace(row)) = self else { return Ok(()) };
         check_size(store, "a record", row.key.name.len() + row.body.len(), RECORD_BYTES_MAX)
     }
 }

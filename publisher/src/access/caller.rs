@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, net::SocketAddr};
 
 use axum::{extract::ConnectInfo, http::request::Parts};
+use botferry_bundle::Snapshot;
 use botferry_engine::lifecycle::{Client, Trigger};
 use botferry_server::Span;
 use botferry_types::{Tenant, Timestamp};
@@ -30,7 +31,6 @@ const LIMITED_FIELDS: &[&str] = &[
     "without",
     "rebuildable",
     "retry",
-    "idempotency_key",
 ];
 
 /// Each may do all that those before it may.
@@ -106,6 +106,18 @@ impl Caller {
         let Some(bots) = &self.bots else { return Ok(()) };
         let message = format!("a token that is limited to `{}` cannot {action}", bots.join("`, `"));
         Err(ApiError::new("forbidden", message).hint("use a token that was made without `--bot`"))
+    }
+
+    /// Whether it may continue a run on the code that its request brings, if that brings any.
+    pub fn may_supply(
+        &self,
+        source: &Option<String>,
+        snapshot: &Option<Snapshot>,
+    ) -> Result<(), ApiError> {
+        match (source, snapshot) {
+            (None, None) => Ok(()),
+            _ => self.require_all_bots("bring its own source"),
+        }
     }
 
     pub fn may_launch(&self, request: &LaunchRequest) -> Result<(), ApiError> {

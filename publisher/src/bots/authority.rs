@@ -42,10 +42,7 @@ async fn stored_count(ledger: &Ledger) -> Result<Option<Kept<ChangeCount>>, Ledg
 
 /// The write that goes with each change of a stored bot.
 pub async fn raise_count(ledger: &Ledger) -> Result<RecordWrite, LedgerError> {
-    Ok(match stored_count(ledger).await? {
-        Some(count) => count.replace(&ChangeCount {}),
-        None => ChangeCount {}.create(&Tenant::platform(), COUNT),
-    })
+    Ok(ChangeCount {}.put_over(stored_count(ledger).await?.as_ref(), &Tenant::platform(), COUNT))
 }
 
 /// A read that concurrent callers share.

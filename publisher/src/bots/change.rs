@@ -73,7 +73,7 @@ impl Publisher {
             }
             let writes = vec![
                 raise_count(&self.ledger).await?,
-                stored.map_or_else(|| bot.create(owner, name), |stored| stored.replace(&bot)),
+                bot.put_over(stored.as_ref(), owner, name),
                 caller.audit(action, name, meta),
             ];
             if self.ledger.commit(writes).await? == Written::Applied {

@@ -60,7 +60,7 @@ impl Publisher {
             };
             standard_key(&secrets.current)?;
             let writes = vec![
-                last.map_or_else(|| changed.create(tenant, NAME), |last| last.replace(&changed)),
+                changed.put_over(last.as_ref(), tenant, NAME),
                 self.seal_signing_secrets(tenant, SECRETS, NAME, &secrets).await?,
                 caller.audit("callback_secret.rotated", tenant, json!({})),
             ];

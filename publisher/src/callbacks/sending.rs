@@ -1,12 +1,9 @@
 //! Records the callbacks that a run owes, and makes one attempt at one of them.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use axum::http::{
-    StatusCode,
-    header::{CONTENT_TYPE, RETRY_AFTER},
-};
-use botferry_egress::{EgressError, Redirects};
+use axum::http::{StatusCode, header::CONTENT_TYPE};
+use botferry_egress::{EgressError, Redirects, retry_after};
 use botferry_engine::{Reason, lifecycle::Run};
 use botferry_ledger::{Kept, Kind as _, LedgerError};
 use botferry_store::{RecordRange, Written};
@@ -83,10 +80,10 @@ impl Publisher {
         // Counted from before the claim, so that a slow store cannot push the request past it.
         let deadline = tokio::time::Instant::now() + CLAIM_TIME - ATTEMPT_TIME_MAX;
         kept.value.begin_attempt(self.ledger.runs.clock().await?, CLAIM_TIME);
-        if self.ledger.commit(vec![kept.replace(&kept.value)]).await? == Written::Refused {
+        if self.ledger.save(kept).await? == Written::Refused {
             return Ok(());
         }
-        kept.revision += 1;
+
         let deadline = deadline.min(tokio::time::Instant::now() + ATTEMPT_TIME_MAX);
         let outcome = tokio::time::timeout_at(deadline, self.post(kept)).await;
         let silent = || EgressError::Failed("the receiver did not answer in time".into()).into();
@@ -95,7 +92,7 @@ impl Publisher {
             self.ledger.runs.clock().await?,
         );
         // If it is refused, the claim has run out, and another attempt has the last word.
-        let _ = self.ledger.commit(vec![kept.replace(&kept.value)]).await?;
+        let _ = self.ledger.save(kept).await?;
         Ok(())
     }
 
@@ -121,12 +118,10 @@ impl Publisher {
         if status.is_success() {
             return Ok(());
         }
-        let asked =
-            reply.headers().get(RETRY_AFTER).and_then(|text| text.to_str().ok()?.parse().ok());
+        let asked = retry_after(reply.headers(), SystemTime::now()).unwrap_or_default();
         Err(Failure {
             reason: Reason::new("receiver_refused", format!("the receiver answered {status}")),
-            retry_after: (status != StatusCode::GONE)
-                .then(|| Duration::from_secs(asked.unwrap_or(0))),
+            retry_after: (status != StatusCode::GONE).then_some(asked),
         })
     }
 }

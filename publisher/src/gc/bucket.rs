@@ -59,7 +59,7 @@ pub async fn mark_bucket(ledger: &Ledger, claim: Option<RecordWrite>) -> Result<
         let before = stored.as_ref().map_or(&unused, |stored| &stored.value);
         let mut next = before.after(found, Digest::of(&marker));
         next.is_shared &= claim.is_none();
-        let write = stored.map_or_else(|| next.create(&owner, NAME), |kept| kept.replace(&next));
+        let write = next.put_over(stored.as_ref(), &owner, NAME);
         let writes = [write].into_iter().chain(claim.clone()).collect();
         if ledger.commit(writes).await? == Written::Applied {
             return Ok(ledger.blobs.set_marker(marker.into()).await?);

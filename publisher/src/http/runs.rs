@@ -238,9 +238,6 @@ async fn resume(
     Target { caller, key }: Target,
     JsonBody(request): JsonBody<ResumeRequest>,
 ) -> Reply {
-    if request.source.is_some() || request.snapshot.is_some() {
-        caller.require_all_bots("bring its own source")?;
-    }
     continued(&publisher, &caller, publisher.resume(&caller, &key, request).await).await
 }
 
@@ -265,8 +262,5 @@ async fn fork(
     Target { caller, key }: Target,
     JsonBody(request): JsonBody<ForkRequest>,
 ) -> Reply {
-    if request.source.is_some() || request.snapshot.is_some() {
-        caller.require_all_bots("bring its own source")?;
-    }
     continued(&publisher, &caller, publisher.fork(&caller, &key, request).await).await
 }

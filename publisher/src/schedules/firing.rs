@@ -120,9 +120,7 @@ impl Publisher {
     /// False if another publisher has it.
     async fn claim(&self, due: &mut Kept<Occurrence>) -> Result<bool, LedgerError> {
         due.value.due = Some(self.ledger.runs.clock().await?.plus(CLAIM_TIME));
-        let is_ours = self.ledger.commit(vec![due.replace(&due.value)]).await? == Written::Applied;
-        due.revision += u64::from(is_ours);
-        Ok(is_ours)
+        Ok(self.ledger.save(due).await? == Written::Applied)
     }
 
     /// Renews the claim meanwhile. Otherwise a slow host would have each try overtaken by the next.
@@ -173,7 +171,7 @@ impl Publisher {
             None => None,
         };
         // If it is refused, the claim has run out, and another publisher has the last word.
-        let _ = self.ledger.commit(vec![claimed.replace(&claimed.value)]).await?;
+        let _ = self.ledger.save(claimed).await?;
         Ok(follower)
     }
 
@@ -188,8 +186,7 @@ impl Publisher {
         let waiting = follower.filter(|kept| kept.value.is_pending() && kept.value.due.is_none());
         let Some(mut follower) = waiting else { return Ok(None) };
         follower.value.due = Some(now);
-        let written = self.ledger.commit(vec![follower.replace(&follower.value)]).await?;
-        follower.revision += 1;
+        let written = self.ledger.save(&mut follower).await?;
         Ok((written == Written::Applied).then_some(follower))
     }
 

@@ -5,6 +5,7 @@
 
 mod firing;
 mod occurrence;
+mod occurrence_routes;
 mod routes;
 mod schedule;
 mod timetable;

@@ -1,8 +1,8 @@
-//! Routes that keep schedules, fire them out of turn, and show their times and occurrences.
+//! Routes that keep schedules, and show their times.
 
 use axum::{Json, extract::State, response::NoContent};
-use botferry_engine::Reason;
-use botferry_ledger::{Kept, Kind as _, LedgerError};
+
+use botferry_ledger::{Kept, Kind as _};
 use botferry_store::Written;
 use botferry_types::{Name, Timestamp};
 use futures::future::select_ok;
@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    firing::CLAIM_TIME,
-    occurrence::{Cause, Occurrence, OccurrenceRun, OccurrenceStatus},
+    occurrence::Cause,
+    occurrence_routes::{backfill, occurrences, trigger},
     schedule::{OverlapPolicy, Schedule, ScheduleRequest, TIME_ZONE_DEFAULT},
     timetable::{MissedPolicy, Timetable},
 };
@@ -30,8 +30,6 @@ use crate::{
 const PREVIEW_TIMES_DEFAULT: usize = 10;
 /// A schedule is saved once one of its first repositories passes, so that a bad one stops no other.
 const CHECKED_PARTS_MAX: usize = 8;
-/// A backfill's occurrences are written in one commit, each with a line for each repository.
-const BACKFILL_RUNS_MAX: usize = 20_000;
 
 #[rustfmt::skip]
 pub fn routes(routes: &mut Routes) {
@@ -91,42 +89,12 @@ struct SchedulePage {
     next_cursor: Option<String>,
 }
 
-#[derive(Serialize, JsonSchema)]
-struct OccurrenceView {
-    id: String,
-    cause: Cause,
-    scheduled_for: Timestamp,
-    /// Set if this stands for every time from `scheduled_for` to this one.
-    missed_through: Option<Timestamp>,
-    created_at: Timestamp,
-    status: OccurrenceStatus,
-    reason: Option<Reason>,
-    tries: u32,
-    runs: Vec<OccurrenceRun>,
-}
-
-impl From<Occurrence> for OccurrenceView {
-    fn from(occurrence: Occurrence) -> Self {
-        let OccurrenceRun { status, reason, .. } = occurrence.foremost().clone();
-        let Occurrence {
-            id, cause, scheduled_for, missed_through, created_at, tries, runs, ..
-        } = occurrence;
-        Self { id, cause, scheduled_for, missed_through, created_at, status, reason, tries, runs }
-    }
-}
-
-#[derive(Serialize, JsonSchema)]
-struct OccurrencePage {
-    occurrences: Vec<OccurrenceView>,
-    next_cursor: Option<String>,
-}
-
 impl Publisher {
-    async fn store_time(&self) -> Result<Timestamp, LedgerError> {
-        Ok(self.ledger.runs.clock().await?)
-    }
-
-    async fn schedule(&self, caller: &Caller, name: &Name) -> Result<Kept<Schedule>, ApiError> {
+    pub(super) async fn schedule(
+        &self,
+        caller: &Caller,
+        name: &Name,
+    ) -> Result<Kept<Schedule>, ApiError> {
         self.ledger.record(&caller.tenant, name.as_str()).await?.ok_or_else(|| {
             ApiError::new("schedule_not_found", format!("there is no schedule `{name}`"))
                 .hint("`botferry schedules list` shows the schedules")
@@ -158,7 +126,7 @@ impl Publisher {
     ) -> Result<Json<ScheduleView>, ApiError> {
         loop {
             let kept = self.schedule(caller, name).await?;
-            let changed = change(&kept.value, self.store_time().await?)?;
+            let changed = change(&kept.value, self.ledger.runs.clock().await?)?;
             let writes = vec![kept.replace(&changed), caller.audit(action, name, meta(&changed))];
             if self.ledger.commit(writes).await? == Written::Applied {
                 return Ok(Json(view(name.as_str(), changed, caller.role)));
@@ -177,7 +145,7 @@ async fn create(
     JsonBody(request): JsonBody<ScheduleRequest>,
 ) -> Result<Json<ScheduleView>, ApiError> {
     let name = request.name.as_ref().ok_or_else(|| ApiError::invalid("give `name`"))?;
-    let schedule = Schedule::new(&request, publisher.store_time().await?)?;
+    let schedule = Schedule::new(&request, publisher.ledger.runs.clock().await?)?;
     publisher.check_schedule(&caller, name, &schedule).await?;
     let audit = caller.audit("schedule.created", name, meta(&schedule));
     let writes = vec![schedule.create(&caller.tenant, name.as_str()), audit];
@@ -215,8 +183,10 @@ async fn update(
 ) -> Result<Json<ScheduleView>, ApiError> {
     let name = segments.name()?;
     let amend = |schedule: &Schedule, now| schedule.amended(&request, now);
-    let amended =
-        amend(&publisher.schedule(&caller, &name).await?.value, publisher.store_time().await?)?;
+    let amended = amend(
+        &publisher.schedule(&caller, &name).await?.value,
+        publisher.ledger.runs.clock().await?,
+    )?;
     if request.name.as_ref().is_some_and(|given| *given != name) {
         return Err(ApiError::invalid("a schedule's `name` cannot be changed"));
     }
@@ -258,81 +228,6 @@ async fn resume(
     publisher
         .change_schedule(&caller, &segments.name()?, "schedule.resumed", Schedule::resume)
         .await
-}
-
-async fn trigger(
-    State(publisher): Shared,
-    caller: Caller,
-    segments: Segments,
-    _: JsonBody<Nothing>,
-) -> Result<Json<OccurrenceView>, ApiError> {
-    let Kept { tenant, name, value, .. } = publisher.schedule(&caller, &segments.name()?).await?;
-    let now = publisher.store_time().await?;
-    let mut occurrence = Occurrence::new(&name, &value, Cause::Trigger, now, now);
-    occurrence.due = Some(now.plus(CLAIM_TIME));
-    let audit = caller.audit("schedule.triggered", name, json!({"occurrence": occurrence.id}));
-    let writes = vec![occurrence.create(&tenant, &occurrence.name()), audit];
-    let _names_are_new = publisher.ledger.commit(writes).await?;
-    let mut claimed = Kept { tenant, name: occurrence.name(), revision: 1, value: occurrence };
-    // It is accepted, and fires later if not now. A refusal would make the caller trigger another.
-    if let Err(error) = publisher.fire(&mut claimed).await {
-        tracing::warn!(tenant = %claimed.tenant, %error, "a triggered occurrence has to wait");
-    }
-    Ok(Json(claimed.value.into()))
-}
-
-/// Both ends count.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-struct BackfillRequest {
-    from: Option<Timestamp>,
-    /// By default, and at the latest, now.
-    to: Option<Timestamp>,
-}
-
-async fn backfill(
-    State(publisher): Shared,
-    caller: Caller,
-    segments: Segments,
-    JsonBody(BackfillRequest { from, to }): JsonBody<BackfillRequest>,
-) -> Result<Json<OccurrencePage>, ApiError> {
-    let Kept { tenant, name, value, .. } = publisher.schedule(&caller, &segments.name()?).await?;
-    let (from, now) =
-        (from.ok_or_else(|| ApiError::invalid("give `from`"))?, publisher.store_time().await?);
-    let to = to.unwrap_or(now).min(now);
-    let times = value.timetable()?.between(from, to)?.into_iter();
-    if times.len() * value.launch.repos.len() > BACKFILL_RUNS_MAX {
-        return Err(ApiError::invalid(format!(
-            "a backfill makes at most {BACKFILL_RUNS_MAX} runs"
-        )));
-    }
-    let mut occurrences: Vec<_> =
-        times.map(|time| Occurrence::new(&name, &value, Cause::Backfill, time, now)).collect();
-    Occurrence::line_up(&mut occurrences, now);
-    let meta = json!({"from": from, "to": to, "times": occurrences.len()});
-    let mut writes = vec![caller.audit("schedule.backfilled", name, meta)];
-    writes.extend(occurrences.iter().map(|one| one.create(&tenant, &one.name())));
-    let _names_are_new = publisher.ledger.commit(writes).await?;
-    let occurrences = occurrences.into_iter().map(Into::into).collect();
-    Ok(Json(OccurrencePage { occurrences, next_cursor: None }))
-}
-
-async fn occurrences(
-    State(publisher): Shared,
-    caller: Caller,
-    segments: Segments,
-    Parameters(paging): Parameters<Paging>,
-) -> Result<Json<OccurrencePage>, ApiError> {
-    let name = segments.name()?;
-    let prefix = format!("{name}/");
-    let (page, next_cursor) =
-        publisher.page::<Occurrence>(&caller.tenant, &prefix, Order::Descending, paging).await?;
-    // A removed schedule's history can still be read.
-    if page.is_empty() {
-        publisher.schedule(&caller, &name).await?;
-    }
-    let occurrences = page.into_iter().map(|kept| kept.value.into()).collect();
-    Ok(Json(OccurrencePage { occurrences, next_cursor }))
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -64,10 +64,7 @@ impl Publisher {
             if !change(&mut grants) {
                 return Ok(grants);
             }
-            let write = match kept {
-                Some(kept) => kept.replace(&grants),
-                None => grants.create(&caller.tenant, Grants::NAME),
-            };
+            let write = grants.put_over(kept.as_ref(), &caller.tenant, Grants::NAME);
             let audit = caller.audit(action, provider, json!({}));
             if self.ledger.commit(vec![write, audit]).await? == Written::Applied {
                 return Ok(grants);

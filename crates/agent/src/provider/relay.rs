@@ -22,16 +22,14 @@ use axum::{
     extract::{DefaultBodyLimit, State},
     routing::post,
 };
+use botferry_egress::retry_after;
 use botferry_engine::Usage;
 use futures::{StreamExt as _, stream, stream::BoxStream};
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 use tokio::time::timeout;
 
-use super::{
-    fault::{Fault, retry_after},
-    route::Endpoint,
-};
+use super::{fault::Fault, route::Endpoint};
 use crate::{loopback::Loopback, tools::read_body};
 
 /// The longest replies have 128,000 tokens, and each may come in an event of 300 bytes.

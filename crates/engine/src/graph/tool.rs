@@ -249,13 +249,9 @@ impl Exit {
     }
 
     fn fault(&self, code: &'static str, subject: &str) -> Fault {
-        let stderr = self.stderr_tail.trim();
-        let start = stderr.ceil_char_boundary(stderr.len().saturating_sub(STDERR_BYTES_MAX));
+        let stderr = botferry_types::tail(self.stderr_tail.trim(), STDERR_BYTES_MAX);
         let colon = if stderr.is_empty() { "" } else { ": " };
         let status = self.status;
-        Fault::new(
-            code,
-            format!("{subject} exited with status {status}{colon}{}", &stderr[start..]),
-        )
+        Fault::new(code, format!("{subject} exited with status {status}{colon}{stderr}"))
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{BundleSources, Run};
-use crate::Tally;
+use crate::{Tally, canonical_digest};
 
 /// One stretch of a run on one runner. Only its `usage` ever changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -15,38 +15,22 @@ pub struct Attempt {
     pub id: Digest,
     pub snapshot: Digest,
     pub plan: Digest,
-    #[serde(default = "unrecorded")]
     pub workflow_hash: Digest,
     /// The id of the newest plan delta, or `plan` if there is none.
-    #[serde(default = "unrecorded")]
     pub active_plan: Digest,
     /// Of the vars, preset and budget that were asked for.
-    #[serde(default = "unrecorded")]
     pub inputs: Digest,
     /// The caps in force. One that is absent does not apply.
-    #[serde(default)]
     pub budget: Map<String, Value>,
-    #[serde(default)]
     pub bundles: BundleSources,
     pub runner: RunnerId,
     pub epoch: u64,
     pub started_at: Timestamp,
     /// The `seq` of its opening event. Its events end before the next attempt's.
-    #[serde(default)]
     pub first_event: u64,
     /// Absent if it has used no model.
     #[serde(default, skip_serializing_if = "Tally::is_empty")]
     pub usage: Tally,
-}
-
-/// The digest of nothing.
-pub(super) fn unrecorded() -> Digest {
-    Digest::of("")
-}
-
-/// Of the value's canonical JSON (RFC 8785).
-pub(super) fn canonical_digest(value: &Value) -> Digest {
-    Digest::of(serde_json_canonicalizer::to_vec(value).expect("a JSON value has a canonical form"))
 }
 
 impl Attempt {

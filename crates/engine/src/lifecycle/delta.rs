@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Code, EventKind, Run, attempt::canonical_digest};
+use super::{Code, EventKind, Run};
+use crate::canonical_digest;
 
 /// Only a plan that this process has just compiled can differ from a run's own.
 const COMPILER: &str = concat!("botferry ", env!("CARGO_PKG_VERSION"));

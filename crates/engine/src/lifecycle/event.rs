@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{Attempt, End, PlanDelta, Status, attempt::unrecorded, with_check};
+use super::{Attempt, End, PlanDelta, Status, with_check};
 use crate::{
     Metered, Reason,
     graph::Given,
@@ -111,7 +111,6 @@ pub struct EndedOperation {
     pub status: OperationStatus,
     pub started_at: Timestamp,
     /// The run's active plan hash when the operation ended.
-    #[serde(default = "unrecorded")]
     pub active_plan: Digest,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Reason>,

@@ -18,7 +18,7 @@ pub struct Sha256(pub Digest);
 
 impl Sha256 {
     pub(super) fn of(value: &impl Serialize) -> Self {
-        Self(Digest::of(serde_json_canonicalizer::to_vec(value).expect("plain data")))
+        Self(crate::canonical_digest(value))
     }
 }
 

@@ -14,6 +14,7 @@ macro_rules! record_contract {
         contract! { record_contract, $with:
             records_change_together_or_not_at_all
             one_of_many_racing_commits_wins
+            a_record_is_created_at_any_revision
             records_are_listed_by_range
             due_records_come_earliest_first
         }
@@ -31,7 +32,8 @@ fn row(record: &str, revision: u64) -> RecordRow {
 }
 
 fn put(record: &str, revision: u64) -> RecordWrite {
-    RecordWrite::Put(row(record, revision))
+    let write = if revision == 1 { RecordWrite::Create } else { RecordWrite::Replace };
+    write(row(record, revision))
 }
 
 pub async fn records_change_together_or_not_at_all([store, other, ..]: Handles) {
@@ -62,10 +64,20 @@ pub async fn one_of_many_racing_commits_wins(stores: Handles) {
     assert_eq!(stores[0].records(&name("t"), "kind", &range).await.unwrap().len(), 2);
 }
 
+pub async fn a_record_is_created_at_any_revision([store, ..]: Handles) {
+    let first = 1 << 52;
+    for outcome in [Applied, Refused] {
+        let create = RecordWrite::Create(row("a", first));
+        assert_eq!(store.commit(vec![create]).await.unwrap(), outcome);
+    }
+    assert_eq!(store.commit(vec![put("a", 2)]).await.unwrap(), Refused);
+    assert_eq!(store.commit(vec![put("a", first + 1)]).await.unwrap(), Applied);
+}
+
 pub async fn records_are_listed_by_range([store, ..]: Handles) {
     let mut writes = Vec::from(["a", "b", "b/1", "b/2", "b/é", "b0"].map(|record| put(record, 1)));
     for key in [key("u", "kind", "b/3"), key("t", "kinds", "b/3")] {
-        writes.push(RecordWrite::Put(RecordRow { key, ..row("", 1) }));
+        writes.push(RecordWrite::Create(RecordRow { key, ..row("", 1) }));
     }
     store.commit(writes).await.unwrap();
     let listed = async |prefix: &str, after: Option<&str>, descending, limit| {
@@ -93,7 +105,10 @@ pub async fn due_records_come_earliest_first([store, ..]: Handles) {
     };
     let rows = [due("t", "kind", 20), due("u", "kind", 10), due("v", "kind", 21)];
     let others = [due("t", "other", 5), row("never", 1)];
-    store.commit(rows.iter().cloned().chain(others).map(RecordWrite::Put).collect()).await.unwrap();
+    store
+        .commit(rows.iter().cloned().chain(others).map(RecordWrite::Create).collect())
+        .await
+        .unwrap();
     let found = store.due_records("kind", Timestamp::from_millis(20), 9).await.unwrap();
     assert_eq!(found, [rows[1].clone(), rows[0].clone()]);
 }

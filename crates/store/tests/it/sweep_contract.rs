@@ -63,7 +63,7 @@ pub async fn walks_give_all_of_a_tenant_and_nothing_else(stores: Handles) {
     };
     let records = [("t", "a", "z/é"), ("t", "b", ""), ("t", "b", "x"), ("_r", "a", "x")];
     let records = records.map(|(tenant, kind, name)| record(tenant, kind, name));
-    store.commit(records.clone().map(RecordWrite::Put).into()).await.unwrap();
+    store.commit(records.clone().map(RecordWrite::Create).into()).await.unwrap();
     let mut digests = ["1", "2", "3"].map(Digest::of);
     digests.sort();
     store.touch_blobs(&tenant, &digests).await.unwrap();

@@ -76,8 +76,9 @@ impl TryFrom<RecordWrite> for Change {
 
     fn try_from(write: RecordWrite) -> Result<Self, StoreError> {
         write.check(STORE)?;
+        let is_new = matches!(write, RecordWrite::Create(_));
         let RecordRow { key, revision, due, body } = match write {
-            RecordWrite::Put(row) => row,
+            RecordWrite::Create(row) | RecordWrite::Replace(row) => row,
             RecordWrite::Remove(key, revision) => {
                 let condition = doc! {"_id": key.id(), "revision": signed(STORE, revision)?};
                 return Ok(Self::Delete { condition });
@@ -94,9 +95,11 @@ impl TryFrom<RecordWrite> for Change {
             "body": body,
         };
         document.extend(due.map(|due| ("due".to_owned(), due.as_millis().into())));
-        Ok(match revision {
-            1 => Self::Insert(document),
-            _ => Self::Replace { condition: doc! {"_id": id, "revision": revision - 1}, document },
+        Ok(match is_new {
+            true => Self::Insert(document),
+            false => {
+                Self::Replace { condition: doc! {"_id": id, "revision": revision - 1}, document }
+            }
         })
     }
 }
@@ -166,7 +169,7 @@ fn is_duplicate(error: &Error) -> bool {
 impl RecordStore for MongoRuns {
     async fn commit(&self, writes: Vec<RecordWrite>) -> Result<Written, StoreError> {
         let bytes = match writes.first() {
-            Some(RecordWrite::Put(row)) => row.body.len(),
+            Some(RecordWrite::Create(row) | RecordWrite::Replace(row)) => row.body.len(),
             _ => 0,
         };
         let changes: Vec<_> = writes.into_iter().map(Change::try_from).collect::<Result<_, _>>()?;

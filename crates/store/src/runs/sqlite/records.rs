@@ -28,8 +28,9 @@ pub(super) fn record(row: &Row) -> rusqlite::Result<RecordRow> {
 /// Returns whether the write's condition held.
 fn apply(connection: &Connection, write: &RecordWrite, revision: i64) -> rusqlite::Result<bool> {
     let changed = match write {
-        RecordWrite::Put(RecordRow { key, due, body, .. }) => {
-            let sql = if revision == 1 {
+        RecordWrite::Create(row) | RecordWrite::Replace(row) => {
+            let RecordRow { key, due, body, .. } = row;
+            let sql = if matches!(write, RecordWrite::Create(_)) {
                 "INSERT INTO records (tenant, kind, name, revision, due, body)
                  VALUES (?1, ?2, ?3, ?4, ?5, ?6) ON CONFLICT DO NOTHING"
             } else {
@@ -54,8 +55,10 @@ impl RecordStore for SqliteRuns {
     async fn commit(&self, writes: Vec<RecordWrite>) -> Result<Written, StoreError> {
         let checked = |write: RecordWrite| {
             write.check(STORE)?;
-            let (RecordWrite::Put(RecordRow { revision, .. }) | RecordWrite::Remove(_, revision)) =
-                write;
+            let revision = match &write {
+                RecordWrite::Create(row) | RecordWrite::Replace(row) => row.revision,
+                RecordWrite::Remove(_, revision) => *revision,
+            };
             Ok((signed(STORE, revision)?, write))
         };
         let writes: Vec<_> = writes.into_iter().map(checked).collect::<Result<_, StoreError>>()?;
