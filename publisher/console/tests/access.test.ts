@@ -38,6 +38,14 @@ test("a token signs in, stays out of reach, and signs out", () =>
     { expected: /status of 401/ },
   ));
 
+test("only files whose names hold a hash are cached", async () => {
+  const page = await fetch(`${url}/console/runs/deep/link`);
+  const [script = ""] = /\/console\/assets\/[^"]+\.js/.exec(await page.text()) ?? [];
+  assert.equal(page.headers.get("cache-control"), "no-cache");
+  assert.match((await fetch(url + script)).headers.get("cache-control") ?? "", /immutable/);
+  assert.equal((await fetch(`${url}/console/assets/gone.js`)).status, 404);
+});
+
 test("a viewer is offered no change, and is signed out with its token", () =>
   browse(
     url,

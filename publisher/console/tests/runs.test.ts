@@ -135,6 +135,12 @@ test("a question is answered after an edit, and each attempt keeps its own story
       /Modify.*by announce.*Rename NOTES.md from draft.md.*by publish.*Create draft.md.*by draft\/write_file/s,
     );
     await inspect(page, "run-files");
+
+    await page.goto(`/console/runs/${id}?node=links`);
+    await region(page, "Child run").getByRole("link", { name: "link-check" }).click();
+    await node(page, "probe", "completed").waitFor();
+    await sees(region(page, "Overview"), id.slice(-8));
+    await inspect(page, "run-child");
   }, /status of 409/));
 
 test("a run is paused, resumed, cancelled, retried and forked", () =>

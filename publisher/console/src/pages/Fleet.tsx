@@ -104,7 +104,7 @@ function Plots() {
         const rate = (name: "completed" | "failed") =>
           column(name).map((ended, index) => {
             const seconds = (times[index] ?? 0) - (times[index - 1] ?? 0);
-            return Math.round((ended * 60) / seconds);
+            return index > 0 ? Math.round((ended * 60) / seconds) : null;
           });
         const early = samples.length < 2 && (
           <Empty title="Too few samples yet">This publisher takes one every ten seconds.</Empty>

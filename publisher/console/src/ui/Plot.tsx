@@ -52,7 +52,7 @@ export function Plot({
             grid: { show: false },
             values: (_, ticks) => ticks.map(clock),
           },
-          { ...axis, size: 44 },
+          { ...axis, size: 58 },
         ],
         scales: { y: { range: (_, __, most) => [0, Math.max(5, most * 1.1)] } },
         cursor: { y: false, drag: { x: false } },
