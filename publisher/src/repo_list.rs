@@ -38,6 +38,9 @@ impl LaunchRequest {
         if !self.repos.is_empty() && (self.repo.is_some() || self.commit.is_some()) {
             return Err(ApiError::invalid("`repos` does not go with `repo` or `commit`"));
         }
+        if !self.repos.is_empty() {
+            self.check_repeatable()?;
+        }
         let mut seen = HashSet::new();
         for (number, ListedRepo { repo, reference }) in (1..).zip(&self.repos) {
             let checked =

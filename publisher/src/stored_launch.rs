@@ -17,6 +17,19 @@ pub struct Keyed {
     pub is_new: bool,
 }
 
+impl LaunchRequest {
+    /// For a launch that is copied for each of many runs.
+    pub(crate) fn check_repeatable(&self) -> Result<(), ApiError> {
+        let bytes = serde_json::to_vec(self).expect("plain data").len();
+        if bytes > STORED_LAUNCH_BYTES_MAX {
+            let message =
+                format!("`launch` is {bytes} bytes, over the limit of {STORED_LAUNCH_BYTES_MAX}");
+            return Err(ApiError::new("request_too_large", message));
+        }
+        Ok(())
+    }
+}
+
 impl Publisher {
     /// Refuses now what a launch would refuse, as far as that can be known.
     pub(crate) async fn check_stored_launch(
@@ -28,12 +41,7 @@ impl Publisher {
             return Err(ApiError::invalid("a stored launch takes no idempotency key")
                 .hint("each of its runs gets a key of its own"));
         }
-        let bytes = serde_json::to_vec(&request).expect("plain data").len();
-        if bytes > STORED_LAUNCH_BYTES_MAX {
-            let message =
-                format!("`launch` is {bytes} bytes, over the limit of {STORED_LAUNCH_BYTES_MAX}");
-            return Err(ApiError::new("request_too_large", message));
-        }
+        request.check_repeatable()?;
         let (_, prepared) = self.check_launch(caller, request).await?;
         Ok(prepared.plan.clone())
     }

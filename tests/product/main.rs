@@ -10,6 +10,7 @@ mod delivery;
 mod doctor;
 mod examples;
 mod journal;
+mod limits;
 mod ordinary;
 mod refusals;
 mod resume;

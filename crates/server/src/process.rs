@@ -1,13 +1,8 @@
-//! How a server starts, listens and stops.
+//! How a server starts and stops.
 
-use std::{net::SocketAddr, process::ExitCode};
+use std::process::ExitCode;
 
-use anyhow::Context as _;
-use axum::{Router, serve::ListenerExt as _};
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::{LogFormat, LogSettings, start_logging, traces::Exporter};
@@ -44,21 +39,4 @@ pub fn termination() -> std::io::Result<CancellationToken> {
         drop(guard);
     });
     Ok(token)
-}
-
-/// Binds now, and gives a future that serves until `stop` and then finishes its requests.
-pub async fn serve(
-    listen: &str,
-    router: Router,
-    stop: CancellationToken,
-) -> anyhow::Result<(String, impl Future<Output = anyhow::Result<()>> + use<>)> {
-    let listener = TcpListener::bind(listen)
-        .await
-        .with_context(|| format!("BOTFERRY_LISTEN: cannot listen on {listen:?}"))?;
-    let url = format!("http://{}", listener.local_addr()?);
-    tracing::info!("listening on {url}");
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
-    let service = router.into_make_service_with_connect_info::<SocketAddr>();
-    let server = axum::serve(listener, service).with_graceful_shutdown(stop.cancelled_owned());
-    Ok((url, async { Ok(server.await?) }))
 }

@@ -7,6 +7,7 @@ use axum::{
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::request::Parts,
 };
+use botferry_engine::graph::check_items;
 use botferry_types::{Name, RunKey, error_chain};
 use bytes::Bytes;
 use http_body_util::BodyExt as _;
@@ -19,6 +20,8 @@ const JSON_BYTES_MAX: usize = 16 << 20;
 /// An oversized body is read this far, since a client that is cut off while it writes sees a
 /// network fault in place of the refusal, and tries again.
 const DISCARDED_BYTES_MAX: usize = 256 << 20;
+/// A client that has sent nothing of its body for this long has gone.
+const BODY_SILENCE_MAX: Duration = Duration::from_secs(60);
 pub const PAGE_ITEMS_MAX: usize = 1000;
 /// A longer `wait` is cut to this, and the caller asks again.
 const WAIT_MAX: Duration = Duration::from_secs(600);
@@ -107,6 +110,7 @@ impl<S: Send + Sync, T: DeserializeOwned + Default> FromRequest<S> for JsonBody<
         if !json.starts_with(b"{") {
             return Err(ApiError::invalid("the body is not a JSON object"));
         }
+        check_density(json)?;
         let invalid = |error: String| ApiError::invalid(format!("the body is invalid: {error}"));
         let mut reader = serde_json::Deserializer::from_slice(json);
         let body =
@@ -114,6 +118,11 @@ impl<S: Send + Sync, T: DeserializeOwned + Default> FromRequest<S> for JsonBody<
         reader.end().map_err(|error| invalid(error.to_string()))?;
         Ok(Self(body))
     }
+}
+
+pub fn check_density(json: &[u8]) -> Result<(), ApiError> {
+    check_items(json)
+        .map_err(|excess| ApiError::new("request_too_large", format!("the body is {excess}")))
 }
 
 pub async fn read_body(body: Body, bytes_max: usize) -> Result<Bytes, ApiError> {
@@ -128,11 +137,8 @@ pub async fn read_metered_body(
 ) -> Result<Bytes, ApiError> {
     let (mut kept, mut bytes) = (Vec::new(), 0);
     while bytes <= DISCARDED_BYTES_MAX
-        && let Some(frame) = body.frame().await
+        && let Some(data) = next_chunk(&mut body, BODY_SILENCE_MAX).await?
     {
-        let frame =
-            frame.map_err(|e| ApiError::invalid(format!("the body cannot be read: {e}")))?;
-        let data = frame.into_data().unwrap_or_default();
         bytes += data.len();
         if bytes <= bytes_max {
             allow(bytes)?;
@@ -145,6 +151,14 @@ pub async fn read_metered_body(
     let at_least = if bytes > DISCARDED_BYTES_MAX { "at least " } else { "" };
     let message = format!("the body is {at_least}{bytes} bytes, over the limit of {bytes_max}");
     Err(ApiError::new("request_too_large", message))
+}
+
+async fn next_chunk(body: &mut Body, silence_max: Duration) -> Result<Option<Bytes>, ApiError> {
+    let unreadable = |why: String| ApiError::invalid(format!("the body cannot be read: {why}"));
+    let frame = tokio::time::timeout(silence_max, body.frame()).await;
+    let frame = frame.map_err(|_| unreadable(format!("nothing came for {silence_max:?}")))?;
+    let frame = frame.transpose().map_err(|error| unreadable(error.to_string()))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
 }
 
 pub fn page_size(limit: Option<usize>, default: usize) -> Result<usize, ApiError> {
@@ -162,4 +176,16 @@ pub fn position<T: FromStr + Default>(cursor: Option<&str>) -> Result<T, ApiErro
 
 pub fn wait_time(wait: Option<&str>) -> Result<Duration, ApiError> {
     Ok(wait.map(|text| duration("wait", text)).transpose()?.unwrap_or_default().min(WAIT_MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_body_that_stalls_is_given_up() {
+        let mut body = Body::from_stream(futures::stream::pending::<std::io::Result<Bytes>>());
+        let refusal = next_chunk(&mut body, Duration::from_millis(1)).await.unwrap_err();
+        assert!(refusal.error.contains("nothing came for 1ms"), "{refusal}");
+    }
 }

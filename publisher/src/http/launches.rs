@@ -7,7 +7,10 @@ use botferry_engine::lifecycle::{RunSummary, Trigger};
 use botferry_types::{Digest, Timestamp};
 use futures::{StreamExt as _, stream};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{IgnoredAny, SeqAccess, Visitor},
+};
 
 use super::{Routes, Shared, extract::JsonBody, runs::Steered};
 use crate::{
@@ -72,9 +75,35 @@ async fn launch(
 #[serde(deny_unknown_fields)]
 struct BatchRequest {
     #[schemars(length(min = 1, max = BATCH_LAUNCHES_MAX))]
+    #[serde(deserialize_with = "up_to_one_too_many")]
     launches: Vec<LaunchRequest>,
     /// In place of the `Idempotency-Key` header.
     idempotency_key: Option<String>,
+}
+
+/// Passes over the rest, since even an empty launch takes a kilobyte.
+fn up_to_one_too_many<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<LaunchRequest>, D::Error> {
+    struct Launches;
+    impl<'de> Visitor<'de> for Launches {
+        type Value = Vec<LaunchRequest>;
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+            formatter.write_str("a list of launches")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+            let mut launches = Vec::new();
+            while let Some(launch) = items.next_element()? {
+                launches.push(launch);
+                if launches.len() > BATCH_LAUNCHES_MAX {
+                    IgnoredAny.visit_seq(items)?;
+                    break;
+                }
+            }
+            Ok(launches)
+        }
+    }
+    list.deserialize_seq(Launches)
 }
 
 #[derive(Serialize, JsonSchema)]

@@ -96,6 +96,7 @@ impl WebhookFormat {
             .then(|| url::form_urlencoded::parse(body).find(|(name, _)| name == "payload"));
         let json = field.flatten().map(|(_, json)| json);
         let json = json.as_deref().map_or(body, str::as_bytes);
+        crate::http::extract::check_density(json)?;
         let payload: Value = serde_json::from_slice(json)
             .map_err(|error| ApiError::invalid(format!("the payload is not JSON: {error}")))?;
         let (identity, id, event) = match self {

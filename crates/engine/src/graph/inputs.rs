@@ -149,6 +149,10 @@ pub(super) fn convert_vars(
             let declared = workflow.vars.keys().cloned().collect();
             return Err(InputError::UnknownVar { name: value::clipped(name), declared });
         };
+        if let (Type::Json | Type::StringList, Some(text)) = (var.ty, given.as_str()) {
+            value::check_items(text.as_bytes())
+                .map_err(|excess| InputError::TooLarge { what: "vars", excess })?;
+        }
         convert(var, given).map_err(|(expected, given)| InputError::InvalidVar {
             name: name.into(),
             expected,

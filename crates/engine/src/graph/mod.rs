@@ -55,4 +55,4 @@ pub use store::{STATE_BYTES_MAX, output_node};
 pub use subbot::SUBBOT_DEPTH_MAX;
 pub use tool::TOOLS_IN_FLIGHT_MAX;
 pub use toolchain::{Needs, PROGRAMS_WAIVER};
-pub use value::{Excess, VALUE_BYTES_MAX, VALUE_DEPTH_MAX};
+pub use value::{Excess, VALUE_BYTES_MAX, VALUE_DEPTH_MAX, check_items};

@@ -11,6 +11,8 @@ use serde_json::{Map, Number, Value};
 pub const VALUE_BYTES_MAX: usize = 16 << 20;
 /// Leaves room for the records around a value below the JSON parser's own limit of 128.
 pub const VALUE_DEPTH_MAX: usize = 100;
+/// In JSON that a caller sends. Once parsed, two bytes of it can take a hundred.
+const SENT_ITEMS_MAX: usize = 1_000_000;
 /// How much of a value a message quotes.
 const SHOWN_BYTES_MAX: usize = 120;
 
@@ -20,6 +22,25 @@ pub enum Excess {
     Bytes,
     #[error("nested deeper than {VALUE_DEPTH_MAX} levels")]
     Depth,
+    #[error("over the limit of {SENT_ITEMS_MAX} items and fields")]
+    Items,
+}
+
+/// Counts the members of all lists and objects, without parsing them.
+pub fn check_items(json: &[u8]) -> Result<(), Excess> {
+    if json.len() <= SENT_ITEMS_MAX {
+        return Ok(());
+    }
+    let (mut items, mut is_quoted, mut bytes) = (0, false, json.iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => is_quoted = !is_quoted,
+            b'\\' => _ = bytes.next(),
+            b',' | b'[' | b'{' if !is_quoted => items += 1,
+            _ => {}
+        }
+    }
+    if items <= SENT_ITEMS_MAX { Ok(()) } else { Err(Excess::Items) }
 }
 
 /// The length of a value's JSON text, if the value is within the limits.
