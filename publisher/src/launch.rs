@@ -12,7 +12,6 @@ use botferry_server::Span;
 use botferry_store::Written;
 use botferry_types::{Coded as _, RunId, RunKey, Tenant, Timestamp, error_chain};
 
-pub use crate::idempotency::check_idempotency_key;
 use crate::{
     ApiError, Caller, Publisher,
     code::{Origin, Prepared},
@@ -53,11 +52,9 @@ impl Publisher {
     pub(crate) async fn launch(
         &self,
         caller: &Caller,
-        mut request: LaunchRequest,
+        request: LaunchRequest,
         key: Option<String>,
     ) -> Result<Launched, ApiError> {
-        request.idempotency_key.as_deref().map(check_idempotency_key).transpose()?;
-        let key = request.idempotency_key.take().or(key);
         let bot = request.bot.clone();
         let launched = self.launch_once(caller, request, key).await;
         let answer = match &launched {

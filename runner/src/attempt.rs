@@ -71,10 +71,7 @@ impl From<LedgerError> for Abort {
     fn from(error: LedgerError) -> Self {
         match error {
             LedgerError::Refused(_) | LedgerError::NoSuchRun(_) => Self::Disowned,
-            LedgerError::Key(cause) => {
-                let fix = cause.hint().map(|hint| format!("; {hint}")).unwrap_or_default();
-                Self::failed(Reason::new(cause.code().to_uppercase(), error_chain(&cause) + &fix))
-            }
+            LedgerError::Key(cause) => Self::failed(Reason::of(&cause)),
             _ => Self::failed(Reason::new(error.code().to_uppercase(), error_chain(&error))),
         }
     }

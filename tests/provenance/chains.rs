@@ -38,7 +38,8 @@ async fn a_file_has_one_chain_across_a_runner_crash() {
     site.json(0, &format!("runs verify {}", id(&run))).await;
 
     let journal = site.json(0, &format!("runs events {}", id(&run))).await;
-    let renamed = &answer["chain"][0];
+    let renamed = &answer["current"];
+    assert_eq!(*renamed, answer["chain"][0]);
     let cause = &journal["events"][renamed["cause_seq"].as_u64().unwrap() as usize - 1];
     assert_eq!(cause["type"], "operation_ended");
     assert_eq!(cause["data"]["key"], renamed["cause"]["operations"][0]["key"]);

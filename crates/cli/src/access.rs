@@ -8,7 +8,8 @@ use clap::Subcommand;
 use serde_json::{Value, json};
 
 use crate::{
-    client::{Client, parse},
+    client::Client,
+    launch::post,
     listing::{Listing, Page, table},
     output::{Exit, Output},
     suggest::doubt_bots,
@@ -44,11 +45,6 @@ pub enum Tokens {
     Whoami,
 }
 
-async fn create(client: &Client, collection: &str, body: Value) -> Result<Value, ApiError> {
-    let url = client.url(&[collection], &[]);
-    parse(client.send(Method::POST, &url, &[], body.to_string().into()).await?).await
-}
-
 pub async fn tenants(client: &Client, output: &Output, command: Tenants) -> Result<Exit, ApiError> {
     match command {
         Tenants::List(page) => {
@@ -57,7 +53,7 @@ pub async fn tenants(client: &Client, output: &Output, command: Tenants) -> Resu
             return listing.print(client, output, page).await;
         }
         Tenants::Create { name } => {
-            let tenant = create(client, "tenants", json!({"name": name})).await?;
+            let tenant: Value = post(client, &["tenants"], &json!({"name": name}), None).await?;
             output.result(&tenant, || format!("Tenant {name} is added.\n"));
         }
     }
@@ -75,7 +71,7 @@ pub async fn tokens(client: &Client, output: &Output, command: Tokens) -> Result
             doubt_bots(client, output, &bots).await;
             let bots = Some(bots).filter(|bots| !bots.is_empty());
             let body = json!({"name": name, "role": role, "bots": bots, "expires_in": expires_in});
-            let made = create(client, "tokens", body).await?;
+            let made: Value = post(client, &["tokens"], &body, None).await?;
             output.result(&made, || format!("{}\n", made["token"].as_str().unwrap_or_default()));
             output.note("Keep the token now: it cannot be shown again.");
         }

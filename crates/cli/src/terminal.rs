@@ -4,7 +4,7 @@
 
 use std::{borrow::Cow, sync::Mutex, time::Duration};
 
-use botferry_types::steers_terminal;
+use botferry_types::escape_controls;
 use console::{Color, style};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::task::JoinHandle;
@@ -17,15 +17,7 @@ static LINE: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 /// Bots and their tools write much of what is shown, so nothing in it may steer the terminal.
 pub fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '\n' | '\t' => shown.push(character),
-            _ if steers_terminal(character) => shown.extend(character.escape_default()),
-            _ => shown.push(character),
-        }
-    }
-    shown
+    escape_controls(text, &['\n', '\t'])
 }
 
 /// Makes text printable, and colours the first word of each line that gives a verdict.

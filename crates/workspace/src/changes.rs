@@ -8,11 +8,9 @@ use std::{
     fs::File,
     io,
     os::unix::fs::MetadataExt as _,
-    path::PathBuf,
     time::SystemTime,
 };
 
-use botferry_types::Digest;
 pub use botferry_types::{Change, Held};
 
 use crate::{

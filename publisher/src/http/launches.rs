@@ -14,10 +14,8 @@ use serde::{
 
 use super::{Routes, Shared, extract::JsonBody, runs::Steered};
 use crate::{
-    ApiError, Caller, Publisher,
-    access::Role,
-    launch::{Launched, check_idempotency_key},
-    request::LaunchRequest,
+    ApiError, Caller, Publisher, access::Role, idempotency::check_idempotency_key,
+    launch::Launched, request::LaunchRequest,
 };
 
 const BATCH_LAUNCHES_MAX: usize = 1000;
@@ -38,14 +36,14 @@ pub fn routes(routes: &mut Routes) {
 }
 
 /// A request's own key, from its header or its body, or else that of a Cloud Scheduler firing.
-fn key_of(headers: &HeaderMap, in_body: Option<&String>) -> Result<Option<String>, ApiError> {
+fn key_of(headers: &HeaderMap, in_body: Option<String>) -> Result<Option<String>, ApiError> {
     let in_header = headers.get("idempotency-key").map(|key| str::from_utf8(key.as_bytes()));
     let in_header =
         in_header.transpose().map_err(|_| ApiError::invalid("`Idempotency-Key` is not UTF-8"))?;
     if in_header.is_some() && in_body.is_some() {
         return Err(ApiError::invalid("give `Idempotency-Key` or `idempotency_key`, not both"));
     }
-    if let Some(key) = in_header.or(in_body.map(String::as_str)) {
+    if let Some(key) = in_header.or(in_body.as_deref()) {
         return check_idempotency_key(key).map(|()| Some(key.into()));
     }
     let text = |name| headers.get(name)?.to_str().ok();
@@ -62,9 +60,9 @@ async fn launch(
     State(publisher): Shared,
     caller: Caller,
     headers: HeaderMap,
-    JsonBody(request): JsonBody<LaunchRequest>,
+    JsonBody(mut request): JsonBody<LaunchRequest>,
 ) -> Result<Steered, ApiError> {
-    let key = key_of(&headers, request.idempotency_key.as_ref())?;
+    let key = key_of(&headers, request.idempotency_key.take())?;
     Ok(match publisher.launch(&caller, request, key).await? {
         Launched::New(run) => run.into(),
         Launched::Before(run) => Steered::repeated(&run),
@@ -148,7 +146,7 @@ async fn batch(
         )));
     }
     launches.iter().try_for_each(LaunchRequest::check_repos)?;
-    let batch_key = key_of(&headers, idempotency_key.as_ref())?;
+    let batch_key = key_of(&headers, idempotency_key)?;
     let (publisher, caller) = (&publisher, &Caller { trigger: Trigger::Batch, ..caller });
     let parts = launches
         .iter()
@@ -170,15 +168,16 @@ async fn launch_part(
     key: Option<String>,
 ) -> BatchResult {
     let mut request = whole.part(&part).expect("it is one of its parts");
-    if whole.repos.is_empty() {
-        return publisher.launch(caller, request, key).await.into();
-    }
+    let listed = (!whole.repos.is_empty()).then_some(part);
     let launch = async {
         let own = request.idempotency_key.take();
         own.as_deref().map(check_idempotency_key).transpose()?;
-        let key = own.or(key).map(|key| format!("repos\n{}\n{key}", Digest::of(&part)));
+        let key = own.or(key).map(|key| match &listed {
+            Some(part) => format!("repos\n{}\n{key}", Digest::of(part)),
+            None => key,
+        });
         publisher.launch(caller, request, key).await
     };
     let result = launch.await.into();
-    BatchResult { part: Some(part), ..result }
+    BatchResult { part: listed, ..result }
 }

@@ -69,6 +69,8 @@ pub enum Verdict {
 pub struct Resolution {
     pub status: Verdict,
     pub query: Query,
+    /// The path's newest record, which starts the chain.
+    pub current: Option<FileRecord>,
     /// Newest first.
     pub chain: Vec<FileRecord>,
     /// Whether the last record shown has a predecessor that `query.chain` left no room for.
@@ -151,7 +153,8 @@ pub fn resolve<J: Journals>(
     let digest = Sha256::of(&(schema, record_digest, chain_digest, gaps_digest, &query, status));
     let evidence = ApprovalEvidence { schema, record_digest, chain_digest, gaps_digest, digest };
     let has_more = next.is_some() && chain.len() == query.chain;
-    Ok(Resolution { status, query, chain, has_more, baseline, gaps, evidence })
+    let current = chain.first().cloned();
+    Ok(Resolution { status, query, current, chain, has_more, baseline, gaps, evidence })
 }
 
 /// The record of `path` that the link names, checked against the link's digest.
