@@ -130,7 +130,7 @@ impl Publisher {
             changing_bots: Default::default(),
             collector: gc::Collector::new(options.retention),
             outbox: Arc::new(outbox::Outbox::new(ledger.clone(), membership.clone())),
-            waiters: waiters::Waiters::start(ledger.broker.listen()),
+            waiters: waiters::Waiters::start(&ledger),
             listings: http::Listings::default(),
             downloads: http::Downloads::default(),
             pins: repositories::Pins::default(),

@@ -16,6 +16,10 @@ use crate::outbox::Outbox;
 
 const DISPATCHES_PER_PASS_MAX: usize = 10_000;
 const SENDS_AT_ONCE: usize = 256;
+/// A longer backlog is counted that much less often, so that its waiting costs no more.
+const RUNS_COUNTED_PER_PASS: u64 = 10_000;
+/// It is counted at once when the queues lack one in so many of its runs.
+const SHORTFALL_ONE_IN: u64 = 10;
 
 pub struct Relay {
     ledger: Ledger,
@@ -33,27 +37,6 @@ impl Relay {
     pub async fn send_unconfirmed(&mut self) -> Result<(), LedgerError> {
         let unconfirmed = self.ledger.runs.unconfirmed(DISPATCHES_PER_PASS_MAX).await?;
         self.send_if_seen_before(unconfirmed).await
-    }
-
-    /// For messages that were confirmed and are gone: the broker lost its data, a queue was purged,
-    /// or a message was damaged beyond recognition. A queue that is shorter than its list of runs
-    /// lacks some, and those are the runs that stay oldest. Where priorities change the order, a run
-    /// may get a second message, and a lost one is found once the runs before it have started.
-    pub async fn send_lost(&mut self) -> Result<(), LedgerError> {
-        let mut counts = self.ledger.runs.confirmed_counts().await?;
-        if counts.is_empty() {
-            // Asking for a depth creates the queue, so that it is there before the first launch.
-            counts.push((queue_name(&PoolName::default(), self.ledger.window.min), 0));
-        }
-        let mut suspects = Vec::new();
-        for (queue, runs) in counts {
-            let lacking = runs.saturating_sub(self.ledger.broker.depth(&queue).await?);
-            if lacking > 0 {
-                let limit = DISPATCHES_PER_PASS_MAX.min(lacking as usize);
-                suspects.extend(self.ledger.runs.confirmed(&queue, limit).await?);
-            }
-        }
-        self.send_if_seen_before(suspects).await
     }
 
     async fn send_if_seen_before(&mut self, suspects: Vec<Dispatch>) -> Result<(), LedgerError> {
@@ -76,5 +59,60 @@ impl Relay {
         }
         tracing::info!(runs = sent.len(), "dispatched from the store");
         Ok(self.ledger.runs.confirm(&sent).await?)
+    }
+}
+
+/// For messages that were confirmed and are gone: the broker lost its data, a queue was purged, or
+/// a message was damaged beyond recognition. A queue that is shorter than its list of runs lacks
+/// some, and those are the runs that stay oldest. Where priorities change the order, a run may get
+/// a second message, and a lost one is found once the runs before it have started.
+pub struct LostMessages {
+    relay: Relay,
+    /// The runs of each queue, as last counted.
+    counts: Vec<(String, u64)>,
+    passes_since_count: u64,
+}
+
+impl LostMessages {
+    pub fn new(relay: Relay) -> Self {
+        Self { relay, counts: Vec::new(), passes_since_count: 0 }
+    }
+
+    pub async fn send(&mut self) -> Result<(), LedgerError> {
+        self.passes_since_count += 1;
+        if self.is_count_good().await? {
+            return Ok(());
+        }
+        let ledger = &self.relay.ledger;
+        (self.counts, self.passes_since_count) = (ledger.runs.confirmed_counts().await?, 0);
+        if self.counts.is_empty() {
+            // Asking for a depth creates the queue, so that it is there before the first launch.
+            self.counts.push((queue_name(&PoolName::default(), ledger.window.min), 0));
+        }
+        let mut suspects = Vec::new();
+        for (queue, lacking) in self.shortfalls().await? {
+            let limit = DISPATCHES_PER_PASS_MAX.min(lacking as usize);
+            suspects.extend(ledger.runs.confirmed(queue, limit).await?);
+        }
+        self.relay.send_if_seen_before(suspects).await
+    }
+
+    async fn is_count_good(&self) -> Result<bool, LedgerError> {
+        let runs: u64 = self.counts.iter().map(|(_, runs)| runs).sum();
+        if runs <= self.passes_since_count * RUNS_COUNTED_PER_PASS {
+            return Ok(false);
+        }
+        let lacking: u64 = self.shortfalls().await?.iter().map(|(_, lacking)| lacking).sum();
+        Ok(lacking * SHORTFALL_ONE_IN < runs)
+    }
+
+    /// By how much each queue is shorter than its count.
+    async fn shortfalls(&self) -> Result<Vec<(&str, u64)>, LedgerError> {
+        let mut shortfalls = Vec::new();
+        for (queue, runs) in &self.counts {
+            let depth = self.relay.ledger.broker.depth(queue).await?;
+            shortfalls.push((queue.as_str(), runs.saturating_sub(depth)));
+        }
+        Ok(shortfalls)
     }
 }

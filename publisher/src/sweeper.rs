@@ -4,13 +4,14 @@
 //! Every change is a compare-and-set or has a derived id, so every replica may sweep at once. A run
 //! that only waits is in no list that a pass reads whole.
 
-use std::sync::atomic::Ordering;
+use std::{collections::HashSet, sync::atomic::Ordering};
 
 use botferry_engine::{
     fleet::Fleet,
     lifecycle::{Command, State},
 };
 use botferry_ledger::{LedgerError, Line, Record};
+use botferry_store::Leases;
 use botferry_types::{RunKey, RunnerId};
 use futures::{StreamExt as _, future::join_all, stream};
 
@@ -75,8 +76,11 @@ impl Publisher {
 
     pub(crate) async fn recover_abandoned(&self) -> Result<(), LedgerError> {
         let (ledger, mut outcome) = (&self.ledger, Ok(()));
-        for (runner, _) in ledger.runs.owners().await? {
-            if ledger.runs.lease_is_live(&runner).await? {
+        let (owners, live) = (ledger.runs.owners().await?, ledger.runs.leases(Leases::Live).await?);
+        let live: HashSet<_> = live.into_iter().map(|lease| lease.holder).collect();
+        for (runner, _) in owners {
+            // A read can acquit a runner, and only a write can convict it.
+            if live.contains(&runner) || ledger.runs.lease_is_live(&runner).await? {
                 continue;
             }
             let recover = async |key: RunKey| {

@@ -113,6 +113,9 @@ impl Files {
     }
 
     pub async fn check_size(&self) -> Result<(), LedgerError> {
+        if self.tracker.lock().expect("no holder panics").is_trivially_unchanged() {
+            return Ok(());
+        }
         self.with_tracker(|tracker| tracker.check_size()).await
     }
 

@@ -14,6 +14,7 @@ mod limits;
 mod ordinary;
 mod refusals;
 mod resume;
+mod scale;
 mod servers;
 mod shipping;
 mod snapshots;

@@ -63,7 +63,7 @@ impl Blobs for IndexBlobs<'_, '_> {
 impl Walk<'_> {
     /// None if any of it is lost or damaged.
     pub fn journal(&mut self, run: &Run) -> io::Result<Option<History>> {
-        let Journal { last, tail, digest } = &run.journal;
+        let Journal { last, tail, digest, .. } = &run.journal;
         let mut history = History { files: Some(Audit::default()), ..History::default() };
         let mut done = 0;
         let in_segments = last.saturating_sub(tail.len() as u64);

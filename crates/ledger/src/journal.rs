@@ -2,14 +2,12 @@
 //!
 //! Only events that are already committed go into a segment, so it is true whoever writes it.
 
-use botferry_engine::lifecycle::{Event, EventKind, OperationView, Run};
+use botferry_engine::lifecycle::{Ends, Event, EventKind, OperationView, Passage, Run};
 use botferry_store::Segment;
 use serde_json::value::RawValue;
 
 use crate::{Found, Ledger, LedgerError};
 
-/// The tail is rewritten at every step. Beyond this, one more write is the cheaper way.
-const TAIL_BYTES_MAX: usize = 16 << 10;
 /// A page ends early once this much has been read for it.
 const PAGE_BYTES_MAX: usize = 4 << 20;
 
@@ -33,18 +31,25 @@ fn parse(run: &Run, event: &RawValue) -> Result<Event, LedgerError> {
     serde_json::from_str(event.get()).map_err(|error| damaged(run, error))
 }
 
+impl Found {
+    /// The rank of the run's own operations.
+    fn ends(&self) -> Ends {
+        if self.child.is_some() { Ends::Child } else { Ends::Root }
+    }
+}
+
 impl Ledger {
     pub(crate) async fn move_full_tail_to_a_segment(
         &self,
         committed: &Run,
         next: &mut Run,
     ) -> Result<(), LedgerError> {
-        let journal = &committed.journal;
-        if bytes_of(&journal.tail) > TAIL_BYTES_MAX {
-            let body = serde_json::to_string(&journal.tail).expect("events are plain data");
-            let segment = Segment { first: journal.tail_start(), last: journal.last, body };
-            self.runs.put_segment(&committed.key(), segment).await?;
-            next.journal.tail.drain(..journal.tail.len());
+        // In order, so that a crash leaves no segment whose predecessor is missing.
+        for passage @ Passage(first, last, ..) in committed.journal.cut_tail(&committed.run_id) {
+            let events = &next.journal.tail[..=(last - first) as usize];
+            let body = serde_json::to_string(events).expect("events are plain data");
+            self.runs.put_segment(&committed.key(), Segment { first, last, body }).await?;
+            next.journal.shed(passage);
         }
         Ok(())
     }
@@ -73,9 +78,41 @@ impl Ledger {
         limit: usize,
         wanted: impl Fn(&Event) -> bool,
     ) -> Result<EventPage, LedgerError> {
+        self.page(found, after, limit, Ends::None, wanted).await
+    }
+
+    /// The same for the ends of the run's own operations, or of all in its span.
+    pub async fn ended_operations(
+        &self,
+        found: &Found,
+        after: u64,
+        limit: usize,
+        of_all: bool,
+    ) -> Result<EventPage, LedgerError> {
+        let wanted = |event: &Event| {
+            matches!(event.kind, EventKind::OperationEnded(_))
+                && (of_all || event.run_id == *found.run_id())
+        };
+        self.page(found, after, limit, if of_all { Ends::Child } else { found.ends() }, wanted)
+            .await
+    }
+
+    /// It passes over the lulls below `ends`.
+    async fn page(
+        &self,
+        found: &Found,
+        after: u64,
+        limit: usize,
+        ends: Ends,
+        wanted: impl Fn(&Event) -> bool,
+    ) -> Result<EventPage, LedgerError> {
         let (oldest, newest) = found.event_span();
         let (mut events, mut cursor, mut bytes_read) = (Vec::new(), after.max(oldest - 1), 0);
         while cursor < newest && events.len() < limit && bytes_read < PAGE_BYTES_MAX {
+            if let Some(lull) = found.root.journal.lull_at(cursor + 1, ends) {
+                cursor = newest.min(*lull.end());
+                continue;
+            }
             let (first, stretch) = self.stretch(&found.root, cursor + 1).await?;
             bytes_read += bytes_of(&stretch);
             for event in &stretch[(cursor + 1 - first) as usize..] {
@@ -98,6 +135,10 @@ impl Ledger {
         let (oldest, mut newest) = found.event_span();
         let mut operations = Vec::new();
         while newest >= oldest && operations.len() < limit {
+            if let Some(lull) = found.root.journal.lull_at(newest, found.ends()) {
+                newest = lull.start() - 1;
+                continue;
+            }
             let (first, stretch) = self.stretch(&found.root, newest).await?;
             let from = first.max(oldest);
             for event in stretch[(from - first) as usize..=(newest - first) as usize].iter().rev() {

@@ -8,10 +8,12 @@ mod files;
 mod limits;
 mod records;
 mod runs;
+mod survey;
 mod sweep;
 
 pub use blobs::*;
 pub use error::StoreError;
 pub use records::*;
 pub use runs::*;
+pub use survey::*;
 pub use sweep::*;

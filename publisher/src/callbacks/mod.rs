@@ -9,4 +9,4 @@ mod routes;
 mod secret;
 mod sending;
 
-pub(crate) use self::{courier::Courier, routes::routes};
+pub(crate) use self::{courier::Courier, delivery::Callback, routes::routes};

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use axum::{Json, extract::State};
 use botferry_engine::lifecycle::AuditRow;
 use botferry_ledger::{Kind, LedgerError};
-use botferry_store::RecordRange;
-use botferry_types::{RunId, Tenant};
+use botferry_store::{RecordRange, RunStore};
+use botferry_types::{RunId, RunKey, Tenant};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ use crate::{
 };
 
 const PAGE_ITEMS_DEFAULT: usize = 50;
-/// A filtered page looks at this many rows, so it may be empty and still have a next one.
+/// A filter that no index serves looks at this many rows, so it may be empty and still have a next one.
 const ROWS_READ_MAX: usize = 2000;
 
 pub fn routes(routes: &mut Routes) {
@@ -36,33 +36,74 @@ pub fn routes(routes: &mut Routes) {
         .checks_bots();
 }
 
+/// The runs whose rows can pass a filter. They outnumber the records by far.
+enum Carriers {
+    All,
+    /// None, if the list is empty.
+    OfBots(Vec<String>),
+    One(RunId),
+}
+
+impl Carriers {
+    const NONE: Self = Self::OfBots(Vec::new());
+}
+
 /// One page of a merged list.
 struct Reading<'a> {
     tenant: &'a Tenant,
-    limit: Option<usize>,
+    limit: usize,
     cursor: Option<RunId>,
-    is_filtered: bool,
+    carriers: Carriers,
 }
 
 impl Reading<'_> {
+    /// Among them are the first `limit`.
+    async fn carried(&self, runs: &dyn RunStore, limit: usize) -> Result<Vec<String>, LedgerError> {
+        let (tenant, before, mut rows) = (self.tenant, self.cursor.as_ref(), Vec::new());
+        match &self.carriers {
+            Carriers::All => rows = runs.audit_rows(tenant, None, before, limit).await?,
+            Carriers::OfBots(bots) => {
+                for bot in bots {
+                    rows.extend(runs.audit_rows(tenant, Some(bot), before, limit).await?);
+                }
+            }
+            Carriers::One(id) if before.is_some_and(|before| id >= before) => {}
+            Carriers::One(id) => {
+                rows.extend(runs.get(&RunKey::new(tenant, id)).await?.and_then(|run| run.audit));
+            }
+        }
+        Ok(rows)
+    }
+
     async fn read<T: Kind>(
-        self,
+        &self,
         publisher: &Publisher,
         of_run: fn(AuditRow) -> Option<T>,
         wanted: impl Fn(&T) -> bool,
     ) -> Result<(Vec<T>, Option<String>), ApiError> {
-        let limit = page_size(self.limit, PAGE_ITEMS_DEFAULT)?;
-        let read_max = if self.is_filtered { ROWS_READ_MAX } else { limit };
+        match self.read_up_to(self.limit, publisher, of_run, &wanted).await? {
+            (page, Some(_)) if page.len() < self.limit => {
+                self.read_up_to(ROWS_READ_MAX, publisher, of_run, &wanted).await
+            }
+            whole => Ok(whole),
+        }
+    }
+
+    async fn read_up_to<T: Kind>(
+        &self,
+        read_max: usize,
+        publisher: &Publisher,
+        of_run: fn(AuditRow) -> Option<T>,
+        wanted: impl Fn(&T) -> bool,
+    ) -> Result<(Vec<T>, Option<String>), ApiError> {
         // Runs first: retention copies a run's row to the records before it removes the run.
-        let carried =
-            publisher.ledger.runs.audit_rows(self.tenant, self.cursor.as_ref(), read_max + 1);
         let mut rows = BTreeMap::new();
-        for row in carried.await? {
+        for row in self.carried(&*publisher.ledger.runs, read_max + 1).await? {
             let row: AuditRow = serde_json::from_str(&row)
                 .map_err(|error| LedgerError::unreadable("an audit row", error))?;
             rows.insert(row.id.clone(), of_run(row));
         }
-        let after = self.cursor.map(|cursor| cursor.to_string());
+        let after = self.cursor.as_ref().map(RunId::to_string);
         let range =
             RecordRange { prefix: String::new(), after, descending: true, limit: read_max + 1 };
         let records = publisher.ledger.records::<T>(self.tenant, &range).await?;
@@ -73,7 +114,7 @@ impl Reading<'_> {
             let Some((id, row)) = rows.pop_last() else { break };
             page.extend(row.filter(&wanted));
             reached = Some(id);
-            if page.len() == limit {
+            if page.len() == self.limit {
                 break;
             }
         }
@@ -104,13 +145,17 @@ async fn audit(
     Parameters(parameters): Parameters<AuditParameters>,
 ) -> Result<Json<AuditPage>, ApiError> {
     let AuditParameters { action, actor, target, limit, cursor } = parameters;
-    let filters = [action, actor, target];
-    let is_filtered = filters.iter().any(Option::is_some);
+    let carriers = match (action.as_deref(), &target) {
+        (None | Some(AuditRow::LAUNCHED | AuditRow::FORKED), None) => Carriers::All,
+        (_, None) => Carriers::NONE,
+        (_, Some(target)) => target.parse().map_or(Carriers::NONE, Carriers::One),
+    };
+    let (filters, limit) = ([action, actor, target], page_size(limit, PAGE_ITEMS_DEFAULT)?);
     let wanted = |Audited(row): &Audited| {
         let mut pairs = filters.iter().zip([&row.action, &row.actor, &row.target]);
         pairs.all(|(wanted, value)| wanted.as_ref().is_none_or(|wanted| wanted == value))
     };
-    let reading = Reading { tenant: &caller.tenant, limit, cursor, is_filtered };
+    let reading = Reading { tenant: &caller.tenant, limit, cursor, carriers };
     let (rows, next_cursor) = reading.read(&publisher, |row| Some(Audited(row)), wanted).await?;
     Ok(Json(AuditPage { audit: rows.into_iter().map(|Audited(row)| row).collect(), next_cursor }))
 }
@@ -136,13 +181,20 @@ async fn invocations(
     Parameters(parameters): Parameters<InvocationParameters>,
 ) -> Result<Json<InvocationPage>, ApiError> {
     let InvocationParameters { outcome, bot, limit, cursor } = parameters;
-    let is_filtered = outcome.is_some() || bot.is_some() || caller.bots.is_some();
+    let limit = page_size(limit, PAGE_ITEMS_DEFAULT)?;
+    let carriers = match (outcome, &bot) {
+        (Some(InvocationOutcome::Deduplicated | InvocationOutcome::Refused), _) => Carriers::NONE,
+        (_, Some(bot)) => Carriers::OfBots(vec![bot.clone()]),
+        (_, None) => {
+            caller.bots.as_ref().map_or(Carriers::All, |bots| Carriers::OfBots(bots.to_vec()))
+        }
+    };
     let wanted = |invocation: &InvocationRecord| {
         outcome.is_none_or(|outcome| outcome == invocation.outcome)
             && (bot.is_none() || bot == invocation.bot)
             && caller.reaches(invocation.bot.as_deref().unwrap_or_default())
     };
-    let reading = Reading { tenant: &caller.tenant, limit, cursor, is_filtered };
+    let reading = Reading { tenant: &caller.tenant, limit, cursor, carriers };
     let (invocations, next_cursor) =
         reading.read(&publisher, InvocationRecord::admitted, wanted).await?;
     Ok(Json(InvocationPage { invocations, next_cursor }))

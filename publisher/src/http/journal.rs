@@ -24,10 +24,8 @@ use super::{
     extract::{Parameters, Segments, Target, page_size, position, wait_time},
     openapi::{Described, Operation},
 };
-use crate::{ApiError, Publisher, access::Role::View, attempts::attempt_named};
+use crate::{ApiError, Publisher, access::Role::View, attempts::attempt_named, waiters::Awaited};
 
-/// Only a run's settling is announced, so its progress is polled for.
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const PAGE_ITEMS_DEFAULT: usize = 1000;
 const STREAM_WAIT: Duration = Duration::from_secs(60);
 
@@ -104,16 +102,27 @@ impl Reading {
         Ok(cursor)
     }
 
+    /// The run once it has news, and the cursor to read from.
+    async fn find(&self, publisher: &Publisher) -> Result<(Found, u64), ApiError> {
+        let has_news = |found: &Found| found.root.journal.last > self.cursor;
+        let mut found =
+            publisher.find_when(&self.key, self.wait, Awaited::Progress, has_news).await?;
+        let cursor = self.narrow(&mut found)?;
+        Ok((found, cursor))
+    }
+
+    /// Within a child's span lie its siblings' events too, so only a root has a wider scope.
+    fn is_of_all(&self, found: &Found) -> bool {
+        self.scope == Scope::All && found.child.is_none()
+    }
+
     async fn read(
         &self,
         publisher: &Publisher,
         wanted: fn(&EventKind) -> bool,
     ) -> Result<(Found, EventPage), ApiError> {
-        let has_news = |found: &Found| found.root.journal.last > self.cursor;
-        let mut found = publisher.find_when(&self.key, self.wait, POLL_INTERVAL, has_news).await?;
-        let cursor = self.narrow(&mut found)?;
-        // Within a child's span lie its siblings' events too, so only a root has a wider scope.
-        let all = self.scope == Scope::All && found.child.is_none();
+        let (found, cursor) = self.find(publisher).await?;
+        let all = self.is_of_all(&found);
         let wanted =
             |event: &Event| (all || event.run_id == self.key.run_id) && wanted(&event.kind);
         let page = publisher.ledger.events(&found, cursor, self.limit, wanted).await?;
@@ -252,8 +261,9 @@ async fn operations(
     Parameters(parameters): Parameters<PageParameters>,
 ) -> Result<Json<OperationPage>, ApiError> {
     let reading = Reading::new(key, parameters, Scope::Own)?;
-    let (found, mut page) =
-        reading.read(&publisher, |kind| matches!(kind, EventKind::OperationEnded(_))).await?;
+    let (found, cursor) = reading.find(&publisher).await?;
+    let of_all = reading.is_of_all(&found);
+    let mut page = publisher.ledger.ended_operations(&found, cursor, reading.limit, of_all).await?;
     let ended = page.events.drain(..).filter_map(|event| match event.kind {
         EventKind::OperationEnded(operation) => Some(OperationView::ended(operation, event.at)),
         _ => None,

@@ -25,10 +25,8 @@ use crate::{
     ApiError, Caller, Publisher,
     access::Role::{Launch, View},
     request::{ForkRequest, Nothing, ResumeRequest},
+    waiters::Awaited,
 };
-
-/// How often a held reply looks for itself, in case a notice was lost.
-const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 pub fn routes(routes: &mut Routes) {
     routes.add("GET /api/runs", View, "list_runs", "List runs, newest first", list).checks_bots();
@@ -176,7 +174,9 @@ async fn show(
     Parameters(parameters): Parameters<ShowParameters>,
 ) -> Result<Json<RunDetail>, ApiError> {
     let wait = wait_time(parameters.wait.as_deref())?;
-    let found = publisher.find_when(&key, wait, POLL_INTERVAL, |_| false).await?;
+    // A child ends in a write like any other of its root.
+    let awaited = if key.run_id.is_root() { Awaited::Settling } else { Awaited::Progress };
+    let found = publisher.find_when(&key, wait, awaited, |_| false).await?;
     // The reply names the retry, so the caller must be able to ask for it at once.
     if let Err(error) = publisher.start_owed_retry(&found.root).await {
         tracing::warn!(
@@ -198,18 +198,18 @@ impl Publisher {
         &self,
         key: &RunKey,
         wait: Duration,
-        poll_interval: Duration,
+        awaited: Awaited,
         wanted: impl Fn(&Found) -> bool,
     ) -> Result<Found, LedgerError> {
         let deadline = Instant::now() + wait;
-        let mut waiter = self.waiters.watch(key);
+        let mut waiter = self.waiters.watch(key, awaited);
         loop {
             let found = self.ledger.find(key).await?;
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() || found.status().is_settled() || wanted(&found) {
                 return Ok(found);
             }
-            let changed = waiter.changed(left.min(poll_interval));
+            let changed = tokio::time::timeout(left, waiter.changed(found.root.revision));
             if self.stopping.run_until_cancelled(changed).await.is_none() {
                 return Ok(found);
             }

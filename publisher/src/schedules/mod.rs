@@ -11,4 +11,6 @@ mod schedule;
 mod timetable;
 
 pub use self::schedule::ScheduleRequest;
-pub(crate) use self::{firing::Timekeeper, routes::routes};
+pub(crate) use self::{
+    firing::Timekeeper, occurrence::Occurrence, routes::routes, schedule::Schedule,
+};

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 
-use super::{Attempt, End, PlanDelta, Status, with_check};
+use super::{Attempt, End, Passage, PlanDelta, Status, with_check};
 use crate::{
     Metered, Reason,
     graph::Given,
@@ -164,6 +164,9 @@ pub struct Journal {
     pub digest: Option<Digest>,
     /// Kept as text, because most writers only carry them along.
     pub tail: Vec<Box<RawValue>>,
+    /// Segments in which none of the root's operations ends, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lulls: Vec<Passage>,
 }
 
 impl Journal {

@@ -16,6 +16,7 @@ mod decide;
 mod delta;
 mod event;
 mod launch;
+mod lulls;
 mod report;
 mod repository;
 mod run;
@@ -34,6 +35,7 @@ pub use event::{EndedOperation, Event, EventKind, Journal, Log, OperationStatus,
 pub use launch::{
     Admission, Code, Idempotency, Invocation, Launch, Lineage, Relation, RetryPolicy,
 };
+pub use lulls::{Ends, Passage};
 pub use repository::{
     Author, BranchTip, Pin, PushRequest, PushResult, PushStatus, Repository, RepositoryView, Work,
 };

@@ -15,7 +15,7 @@ pub use self::{
     seats::{InLine, Room, SeatStore, Seats},
     sqlite::SqliteRuns,
 };
-use crate::{RecordStore, StoreError, SweepStore};
+use crate::{RecordStore, StoreError, SurveyStore, SweepStore};
 
 /// The text of one row or segment. Leaves room for the other fields in MongoDB's 16 MiB.
 pub const RECORD_BYTES_MAX: usize = 15 << 20;
@@ -103,7 +103,7 @@ pub struct Segment {
 /// A write is durable when its call returns, and every later read sees it. A read shows nothing
 /// that could still be rolled back. Ages and leases are timed by the store's own clock.
 #[async_trait]
-pub trait RunStore: RecordStore + SeatStore + SweepStore {
+pub trait RunStore: RecordStore + SeatStore + SurveyStore + SweepStore {
     /// Creates what is missing, and refuses a store of a newer format. Safe to race.
     async fn prepare(&self) -> Result<(), StoreError>;
 
@@ -134,10 +134,11 @@ pub trait RunStore: RecordStore + SeatStore + SweepStore {
         query: &RunQuery,
     ) -> Result<Vec<(RunId, String)>, StoreError>;
 
-    /// The audit rows that runs carry, highest id first and from below `before`.
+    /// The audit rows that runs carry, highest id first and from below `before`: of one bot, or all.
     async fn audit_rows(
         &self,
         tenant: &Tenant,
+        bot: Option<&str>,
         before: Option<&RunId>,
         limit: usize,
     ) -> Result<Vec<String>, StoreError>;

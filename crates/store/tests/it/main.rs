@@ -19,6 +19,8 @@ mod record_contract;
 #[macro_use]
 mod run_contract;
 #[macro_use]
+mod survey_contract;
+#[macro_use]
 mod sweep_contract;
 
 mod directory;

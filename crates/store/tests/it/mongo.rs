@@ -34,6 +34,7 @@ async fn with_store(case: impl AsyncFnOnce(Handles)) {
 
 run_contract!(with_store);
 record_contract!(with_store);
+survey_contract!(with_store);
 sweep_contract!(with_store);
 
 async fn tamper(database: &Database, collection: &str, id: &str, fields: Document) {
@@ -137,17 +138,26 @@ async fn no_call_reads_more_than_it_needs() {
         store.touch_blobs(&tenant, &[Digest::of("1")]).await.unwrap();
         store.blob_records(&tenant, &[Digest::of("1")]).await.unwrap();
         store.forget_blob(&tenant, &Digest::of("1")).await.unwrap();
+        store.audit_rows(&tenant, Some("absent"), None, 9).await.unwrap();
+        store.glance(std::slice::from_ref(&key)).await.unwrap();
         database.run_command(doc! {"profile": 0}).await.unwrap();
 
         let mut plans = documents(database, "system.profile").await;
         plans.retain(|operation| operation.contains_key("planSummary"));
-        assert_eq!(plans.len(), 30);
+        assert_eq!(plans.len(), 32);
         for plan in plans {
             let count = |field| plan.get_i32(field).unwrap();
             assert!(count("keysExamined") <= 3 && count("docsExamined") <= 2, "{plan}");
             assert!(!plan.contains_key("hasSortStage"), "{plan}");
             assert_ne!(plan.get_str("planSummary").unwrap(), "COLLSCAN", "{plan}");
         }
+
+        database.run_command(doc! {"profile": 2}).await.unwrap();
+        store.pending(&["a", "b"]).await.unwrap();
+        let profile = documents(database, "system.profile").await;
+        let survey = profile.iter().rfind(|plan| plan.contains_key("planSummary")).unwrap();
+        let count = |field| survey.get_i32(field).unwrap();
+        assert!(count("keysExamined") <= 6 && count("docsExamined") <= 6, "{survey}");
     })
     .await;
 }

@@ -271,8 +271,11 @@ pub async fn tags_and_audit_rows_follow_their_run([store, ..]: Handles) {
     store.replace(tagged("t/b", 2, "y")).await.unwrap();
     assert_eq!(listed("$x", None).await, ["c", "a"]);
     assert_eq!(store.get(&name("t/b")).await.unwrap(), Some(tagged("t/b", 2, "y")));
-    assert_eq!(store.audit_rows(&name("t"), None, 2).await.unwrap(), ["t/c", "t/b"]);
-    assert_eq!(store.audit_rows(&name("t"), Some(&name("b")), 9).await.unwrap(), ["t/a"]);
+    assert_eq!(store.audit_rows(&name("t"), None, None, 2).await.unwrap(), ["t/c", "t/b"]);
+    store.insert(RunRow { bot: "rare".into(), ..tagged("t/aa", 1, "") }).await.unwrap();
+    for (bot, rows) in [(None, &["t/aa", "t/a"][..]), (Some("rare"), &["t/aa"])] {
+        assert_eq!(store.audit_rows(&name("t"), bot, Some(&name("b")), 9).await.unwrap(), rows);
+    }
 }
 
 pub async fn segments_are_found_by_sequence([store, ..]: Handles) {

@@ -44,6 +44,7 @@ async fn with_store(case: impl AsyncFnOnce(Handles)) {
 
 run_contract!(with_store);
 record_contract!(with_store);
+survey_contract!(with_store);
 sweep_contract!(with_store);
 
 #[tokio::test]

@@ -28,13 +28,14 @@ pub(super) const BY_STATUS: &str = "by_status";
 pub(super) const BY_BOT: &str = "by_bot";
 pub(super) const BY_BOT_AND_STATUS: &str = "by_bot_and_status";
 pub(super) const BY_TAG: &str = "by_tag";
-pub(super) const BY_IDEMPOTENCY_KEY: &str = "by_idempotency_key";
+pub(super) const BY_IDEMPOTENCY_KEY: &str = "by_tenant_and_idempotency_key";
 pub(super) const BY_OWNER: &str = "by_owner";
 pub(super) const UNCONFIRMED: &str = "unconfirmed";
 pub(super) const CONFIRMED: &str = "confirmed";
 pub(super) const BY_EXPIRY: &str = "expires_at_1";
 pub(super) const OWING: &str = "owing";
 
+/// Every unique index starts with the tenant, or that could not be the shard key.
 pub(super) fn run_indexes() -> Vec<IndexModel> {
     let index = |name: &str, keys, only: Option<Document>| {
         let options = IndexOptions::builder()
@@ -50,7 +51,7 @@ pub(super) fn run_indexes() -> Vec<IndexModel> {
         index(BY_BOT_AND_STATUS, doc! {"bot": 1, "status": 1, "_id": 1}, None),
         index(
             BY_IDEMPOTENCY_KEY,
-            doc! {"idempotency_key": 1, "tenant": 1},
+            doc! {"tenant": 1, "idempotency_key": 1},
             having("idempotency_key"),
         ),
         index(BY_TAG, doc! {"tags": 1, "_id": 1}, having("tags")),

@@ -13,6 +13,7 @@ mod reads;
 mod records;
 mod seats;
 mod server;
+mod survey;
 mod sweep;
 
 use std::time::Duration;
@@ -212,11 +213,14 @@ impl RunStore for MongoRuns {
     async fn audit_rows(
         &self,
         tenant: &Tenant,
+        bot: Option<&str>,
         before: Option<&RunId>,
         limit: usize,
     ) -> Result<Vec<String>, StoreError> {
-        let filter = doc! {"_id": ids_before(tenant, before), "audit": {"$exists": true}};
-        let page = find(&self.runs, BY_ID, filter).projection(doc! {"format": 1, "audit": 1});
+        let mut filter = doc! {"_id": ids_before(tenant, before), "audit": {"$exists": true}};
+        filter.extend(bot.map(|bot| ("bot".to_owned(), bot.into())));
+        let index = if bot.is_some() { BY_BOT } else { BY_ID };
+        let page = find(&self.runs, index, filter).projection(doc! {"format": 1, "audit": 1});
         let page = first::<Audited>(page.sort(doc! {"_id": -1}), limit).await?;
         Ok(page.into_iter().map(|run| run.audit).collect())
     }

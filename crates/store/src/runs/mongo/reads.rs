@@ -54,7 +54,8 @@ pub(super) async fn groups<T: DeserializeOwned>(
 ) -> Result<Vec<Group<T>>, StoreError> {
     let group = doc! {"$group": {"_id": format!("${field}"), "count": {"$sum": 1}}};
     let query = from.aggregate([doc! {"$match": filter}, group]).hint(Hint::Name(index.into()));
-    all(query.max_time(WAIT_TIME_MAX).with_type()).await
+    // The groups are few, and a server that may spill them counts twenty times slower.
+    all(query.allow_disk_use(false).max_time(WAIT_TIME_MAX).with_type()).await
 }
 
 /// One query for a batch of ids. A document that cannot be decoded fails only those who want it.

@@ -14,6 +14,7 @@ mod file;
 mod records;
 mod rows;
 mod seats;
+mod survey;
 mod sweep;
 mod writer;
 
@@ -181,12 +182,20 @@ impl RunStore for SqliteRuns {
     async fn audit_rows(
         &self,
         tenant: &Tenant,
+        bot: Option<&str>,
         before: Option<&RunId>,
         limit: usize,
     ) -> Result<Vec<String>, StoreError> {
-        let sql = "SELECT audit FROM runs WHERE tenant = ? AND run_id < ? AND audit IS NOT NULL
-                   ORDER BY run_id DESC LIMIT ?";
-        let params = (tenant.to_string(), end_of_ids(before), row_limit(limit));
+        let source = match bot {
+            Some(_) => "runs INDEXED BY by_bot WHERE bot = ?1 AND",
+            None => "runs WHERE",
+        };
+        let sql = format!(
+            "SELECT audit FROM {source} tenant = ?2 AND run_id < ?3 AND audit IS NOT NULL
+             ORDER BY run_id DESC LIMIT ?4"
+        );
+        let params =
+            (bot.map(String::from), tenant.to_string(), end_of_ids(before), row_limit(limit));
         self.select(sql, params, |row| row.get(0)).await
     }
 
