@@ -74,7 +74,9 @@ fn credential_paths() -> Vec<PathBuf> {
     let usual = ["/run/secrets".into(), "/var/run/secrets".into()];
     let home = dirs::home_dir().map(|home| home.join(".aws"));
     // Only a directory that exists can be hidden without closing /tmp to tools' new files.
-    home.iter().filter(|path| path.starts_with("/tmp")).for_each(|path| _ = std::fs::create_dir(path));
+    home.iter()
+        .filter(|path| path.starts_with("/tmp"))
+        .for_each(|path| _ = std::fs::create_dir(path));
     named.filter(|path| path.is_file()).chain(usual).chain(home).collect()
 }
 

@@ -4,6 +4,7 @@
 //! cache/TENANT/DIGEST.tar
 //! mirrors/TENANT.DIGEST
 //! runs/TENANT.WORKSPACE_ID/{collection,workspace,scratch,home,tmp}
+//! trees/TENANT.DIGEST/SEAL
 //! vacant/TENANT.ID
 //! ```
 //!

@@ -61,8 +61,11 @@ impl Bare {
         let has = |part: &str, entries: usize| {
             fs::read_dir(site.join(part)).is_ok_and(|it| it.take(entries + 1).count() == entries)
         };
-        let was_settled =
-            std::mem::replace(&mut self.is_settled, self.made.elapsed() > CLOCK_GRAIN);
+        // Some file systems keep only whole seconds, within which a whole attempt can pass.
+        let are_times_fine =
+            self.stamps.iter().filter_map(|stamp| stamp.2).all(|(_, nanos)| nanos != 0);
+        let is_settled = are_times_fine && self.made.elapsed() > CLOCK_GRAIN;
+        let was_settled = std::mem::replace(&mut self.is_settled, is_settled);
         self.holds(site)
             && has(".", WRITABLE.len() + 1)
             && has(COLLECTION, 0)
@@ -129,5 +132,17 @@ mod tests {
                 botferry_workspace::remove_tree(site.path()).unwrap();
             }
         }
+    }
+
+    #[test]
+    fn times_in_whole_seconds_never_stand_in_for_a_listing() {
+        let site = tempfile::tempdir().unwrap();
+        let settles = |nanos: i64| {
+            let (stamps, made) = (vec![(1, 0, Some((1, nanos)))], Instant::now() - 2 * CLOCK_GRAIN);
+            let mut bare = Bare { stamps, made, is_settled: false };
+            bare.holds_after_use(site.path());
+            bare.is_settled
+        };
+        assert_eq!([1, 0].map(settles), [true, false]);
     }
 }

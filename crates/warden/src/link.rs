@@ -98,6 +98,6 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.nursery.release(self.warden);
+        self.nursery.clone().release(self.warden);
     }
 }

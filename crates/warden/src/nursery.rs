@@ -7,16 +7,21 @@ use std::convert::Infallible;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::process::Stdio;
+use std::sync::Arc;
 use std::{env, io};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::stdio::{dup2_stdin, stdin as control};
 use tokio::io::AsyncReadExt;
+use tokio::runtime::Handle;
 
 use crate::wire::{Control, NO_SIGPIPE, Order, POLICY_VARIABLE, PROCESS_NAME};
 use crate::{Policy, serve, sys};
+
+/// A warden is released just before it exits, and no further order may come.
+const REAPING_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
 
 /// The nursery exits once this is dropped. Its wardens live on.
 pub(crate) struct Nursery(Control);
@@ -52,9 +57,13 @@ impl Nursery {
         Ok((ours, Pid::from_raw(id.max(0)).ok_or_else(refusal)?))
     }
 
-    pub fn release(&self, warden: Pid) {
-        // At worst an ended warden stays in the process table.
-        let _ = Order::Release(warden).send(&self.0.0);
+    pub fn release(self: Arc<Self>, warden: Pid) {
+        // A burst can fill the socket, and a warden that is never released stays a zombie.
+        if Order::Release(warden).send(&self.0.0).is_err()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(async move { self.0.send(Order::Release(warden)).await });
+        }
     }
 }
 
@@ -78,9 +87,14 @@ fn fork_wardens(policy_json: &str) -> io::Result<Infallible> {
     sys::close_inherited_descriptors()?;
     #[cfg(target_os = "linux")]
     rustix::thread::set_name(PROCESS_NAME)?;
-    let mut released = Vec::new();
+    let mut released = Vec::<Pid>::new();
     loop {
-        retry_on_intr(|| poll(&mut [PollFd::from_borrowed_fd(control(), PollFlags::IN)], None))?;
+        released.retain(|&warden| matches!(waitpid(Some(warden), WaitOptions::NOHANG), Ok(None)));
+        let patience = (!released.is_empty()).then_some(&REAPING_INTERVAL);
+        let mut orders = [PollFd::from_borrowed_fd(control(), PollFlags::IN)];
+        if retry_on_intr(|| poll(&mut orders, patience))? == 0 {
+            continue;
+        }
         match Order::receive(control())? {
             Order::Fork(socket) => match sys::fork() {
                 Ok(None) => {
@@ -93,7 +107,6 @@ fn fork_wardens(policy_json: &str) -> io::Result<Infallible> {
             Order::Release(warden) => released.push(warden),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }
-        released.retain(|&warden| matches!(waitpid(Some(warden), WaitOptions::NOHANG), Ok(None)));
     }
 }
 

@@ -31,6 +31,7 @@ pub const TESTS: &[crate::Test] = crate::tests![
     a_lost_warden_is_reported_and_replaced,
     wardens_outlive_their_nursery_which_is_replaced,
     closing_kills_what_an_earlier_tool_left,
+    a_dismissed_warden_leaves_no_zombie,
 ];
 
 pub const ROLES: &[crate::Test] = crate::tests![runner];
@@ -312,4 +313,16 @@ async fn closing_kills_what_an_earlier_tool_left() {
     assert!(stray[0].lives());
     assert!(run.cell.close().await);
     assert!(!stray[0].lives());
+}
+
+async fn a_dismissed_warden_leaves_no_zombie() {
+    let site = Site::new();
+    let wardens = site.wardens();
+    let run = site.open(&wardens, "a");
+    let Watched(warden) = Watched::all(&run.ok("echo $PPID").await).remove(0);
+    drop(run);
+    let patience = PATIENCE.try_into().unwrap();
+    // The handle hangs up once its process is reaped.
+    let wait = move || poll(&mut [PollFd::new(&warden, PollFlags::HUP)], Some(&patience));
+    assert_eq!(tokio::task::spawn_blocking(wait).await.unwrap(), Ok(1));
 }
