@@ -8,7 +8,7 @@ use std::sync::{
 };
 
 use botferry_bundle::{
-    Catalog, FreezeError, Frozen, LayerRef, Snapshot, Witness, compress, freeze_inline,
+    Catalog, FreezeError, Frozen, Layer, LayerRef, Snapshot, Witness, compress, freeze_inline,
     freeze_named, thaw,
 };
 use botferry_engine::lifecycle::{Code, Run};
@@ -16,6 +16,7 @@ use botferry_lang::Plan;
 use botferry_ledger::{BLOB_GRACE, Blob, Ledger, LedgerError, off_thread, parse_code};
 use botferry_queue_schema::{INLINE_BLOBS_MAX, INLINE_BYTES_MAX, InlineBlob};
 use botferry_types::{Digest, Tenant, Timestamp};
+use bytes::Bytes;
 use quick_cache::{Weighter, sync::Cache};
 use tokio::sync::Semaphore;
 
@@ -28,6 +29,8 @@ use crate::{
 
 /// Counted in bytes of encoded plans and of witnesses.
 const SHELF_BYTES_MAX: u64 = 256 << 20;
+/// Holds two collections of the largest size.
+const ARRIVALS_BYTES_MAX: u64 = 96 << 20;
 /// Each freeze holds a collection in memory, twice.
 const FREEZES_AT_ONCE: usize = 4;
 /// A check of this many files takes less time than waking another thread.
@@ -120,10 +123,18 @@ impl<K> Weighter<K, Arc<Shelved>> for ByWeight {
     }
 }
 
+impl<K> Weighter<K, Bytes> for ByWeight {
+    fn weight(&self, _: &K, tar: &Bytes) -> u64 {
+        tar.len() as u64
+    }
+}
+
 pub struct Shelf {
     ledger: Ledger,
     catalog: Arc<Catalog>,
     cache: Cache<(Tenant, OriginKey), Arc<Shelved>, ByWeight>,
+    /// Verified tars that a request is about to name.
+    arrivals: Cache<(Tenant, Digest), Bytes, ByWeight>,
     freezes: Semaphore,
     changes: Changes,
 }
@@ -135,6 +146,8 @@ impl Shelf {
             ledger,
             catalog: catalog.into(),
             cache,
+            // So few items make one shard, which can then take the largest layer.
+            arrivals: Cache::with_weighter(16, ARRIVALS_BYTES_MAX, ByWeight),
             freezes: Semaphore::new(FREEZES_AT_ONCE),
             changes: Changes::default(),
         }
@@ -265,11 +278,16 @@ impl Shelf {
         Ok(shelved)
     }
 
+    /// Spares the request that names this layer its download, and stores it then if need be.
+    pub fn expect(&self, tenant: &Tenant, layer: Layer) {
+        self.arrivals.insert((tenant.clone(), layer.digest), layer.tar);
+    }
+
     pub async fn uploaded_layers(
         &self,
         tenant: &Tenant,
         layers: &[LayerRef],
-    ) -> Result<Vec<bytes::Bytes>, ApiError> {
+    ) -> Result<Vec<Bytes>, ApiError> {
         let missing = |digests: Vec<Digest>| {
             ApiError::new("layers_missing", "some of the layers are not stored")
                 .hint("send each with PUT /api/layers/{digest}, and then ask again")
@@ -277,23 +295,35 @@ impl Shelf {
         };
         let digests: Vec<Digest> = layers.iter().map(|layer| layer.digest).collect();
         let lacking = self.ledger.lacking(tenant, &digests).await?;
-        if !lacking.is_empty() {
-            return Err(missing(lacking));
+        let at_hand = |digest: &Digest| self.arrivals.get(&(tenant.clone(), *digest));
+        let (mut unstored, mut absent) = (Vec::new(), Vec::new());
+        for digest in lacking {
+            match at_hand(&digest) {
+                Some(content) => unstored.push(Blob { digest, content }),
+                None => absent.push(digest),
+            }
         }
+        if !absent.is_empty() {
+            return Err(missing(absent));
+        }
+        self.ledger.store(tenant, unstored).await?;
         let mut tars = Vec::new();
         for layer in layers {
-            let tar = match self.ledger.content(tenant, &layer.digest).await {
-                Err(LedgerError::BlobMissing(_) | LedgerError::BlobCorrupt { .. }) => {
-                    return Err(missing(vec![layer.digest]));
-                }
-                other => other?,
+            let tar = match self.arrivals.remove(&(tenant.clone(), layer.digest)) {
+                Some((_, tar)) => tar,
+                None => match self.ledger.content(tenant, &layer.digest).await {
+                    Err(LedgerError::BlobMissing(_) | LedgerError::BlobCorrupt { .. }) => {
+                        return Err(missing(vec![layer.digest]));
+                    }
+                    other => other?.into(),
+                },
             };
             // The declared sizes are within the limits, and so they bound what is held here.
             if tar.len() as u64 != layer.bytes {
                 let message = format!("layer {} is not of its declared size", layer.digest);
                 return Err(ApiError::invalid(message));
             }
-            tars.push(tar.into());
+            tars.push(tar);
         }
         Ok(tars)
     }

@@ -74,6 +74,19 @@ async fn a_remote_command_uploads_only_the_layers_that_the_publisher_lacks() {
 }
 
 #[tokio::test]
+async fn an_embedded_launch_stores_its_layers_for_a_later_command() {
+    let site = Site::embedded();
+    site.write_local("bot/main.bot", one_tool(r#"wc -c < "$BUNDLE_DIR/data" | sed s/^/n/"#));
+    site.write_local("bot/data", noise(BULKY));
+    let queued = site.json(0, "launch bot").await;
+    std::fs::remove_dir_all(site.directory.join("bot")).unwrap();
+
+    let run = site.json(0, &format!("runs wait {}", id(&queued))).await;
+
+    assert_eq!(result(&run, "step"), format!("n{BULKY}"));
+}
+
+#[tokio::test]
 async fn a_small_collection_is_stored_and_also_rides_in_its_message() {
     let mut site = Site::without_runner().await;
     let (bucket, queues) = (Bucket::of(site.settings()), Queues::of(site.settings()).await);

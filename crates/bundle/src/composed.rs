@@ -10,7 +10,7 @@ use botferry_lang::saved::{composed, decomposed};
 use crate::{
     FreezeError, PathRule, Witness,
     rules::{ExclusionRule, check_path, split_top},
-    tree::{Content, Listing, Tree},
+    tree::{Content, Listing, Tree, read_in_turn},
 };
 
 pub(crate) struct Composed<T> {
@@ -77,5 +77,17 @@ impl<T: Tree> Tree for Composed<T> {
 
     fn read(&mut self, path: &str, witness: &mut Witness) -> Result<Option<Content>, FreezeError> {
         self.tree.read(self.spellings.get(path).map_or(path, String::as_str), witness)
+    }
+
+    fn read_all(
+        &mut self,
+        listed: &[(String, u64)],
+        witness: &mut Witness,
+    ) -> Result<Vec<(String, Content)>, FreezeError> {
+        if self.spellings.is_empty() {
+            self.tree.read_all(listed, witness)
+        } else {
+            read_in_turn(self, listed, witness)
+        }
     }
 }

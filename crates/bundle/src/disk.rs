@@ -22,7 +22,8 @@ use crate::{
         COLLECTION_BYTES_MAX, COLLECTION_FILES_MAX, ExclusionRule, PathRule, SCANNED_ENTRIES_MAX,
         ancestors, check_path,
     },
-    tree::{Content, Listing, Tree},
+    threads::{THREADS, in_parallel},
+    tree::{Content, Listing, Tree, read_in_turn},
 };
 
 /// Does not wait for the other end of a FIFO.
@@ -32,6 +33,9 @@ pub(crate) const FILE_FLAGS: OFlags = OFlags::RDONLY
     .union(OFlags::NOCTTY)
     .union(OFlags::CLOEXEC);
 pub(crate) const DIRECTORY_FLAGS: OFlags = FILE_FLAGS.union(OFlags::DIRECTORY);
+
+/// Reading so many takes longer than starting a thread.
+const SHARED_FILES_MIN: usize = 64;
 
 pub(crate) struct DiskTree {
     top: OwnedFd,
@@ -118,6 +122,29 @@ impl Tree for DiskTree {
         // Only the owner's bit, because a umask clears the others.
         let executable = Mode::from_raw_mode(stat.st_mode).contains(Mode::XUSR);
         Ok(Some(Content { data: data.into(), executable }))
+    }
+
+    fn read_all(
+        &mut self,
+        listed: &[(String, u64)],
+        witness: &mut Witness,
+    ) -> Result<Vec<(String, Content)>, FreezeError> {
+        if listed.len() < SHARED_FILES_MIN {
+            return read_in_turn(self, listed, witness);
+        }
+        let shares = in_parallel(listed.chunks(listed.len().div_ceil(*THREADS)), |share| {
+            let top = self.top.try_clone().map_err(|e| FreezeError::unreadable(&share[0].0, e))?;
+            let (mut tree, mut seen) =
+                (Self { top, recent: None, entries_scanned: 0 }, witness.fork());
+            read_in_turn(&mut tree, share, &mut seen).map(|files| (files, seen))
+        });
+        let mut all = Vec::with_capacity(listed.len());
+        for share in shares {
+            let (files, seen) = share?;
+            all.extend(files);
+            witness.absorb(seen);
+        }
+        Ok(all)
     }
 }
 

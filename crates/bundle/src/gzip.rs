@@ -7,7 +7,7 @@ use flate2::{Compression, Crc, bufread::MultiGzDecoder, write::DeflateEncoder};
 
 use crate::{
     Corrupt,
-    threads::{THREADS, THREADS_MAX, in_parallel},
+    threads::{SHARED_BYTES_MIN, THREADS, THREADS_MAX, in_parallel},
 };
 
 /// Deflate, with no name or time, from an unknown system.
@@ -15,8 +15,6 @@ const HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff];
 const LAST_BLOCK: [u8; 2] = [3, 0];
 /// Pieces are deflated apart and end on a byte boundary, so they join into one stream.
 const PIECE_BYTES_MAX: usize = 1 << 20;
-/// Content of this size takes about a millisecond, which is worth sharing.
-const SHARED_BYTES_MIN: usize = 512 << 10;
 /// Below this, setting up a compressor costs more than it saves.
 const DEFLATED_BYTES_MIN: usize = 512;
 const SAMPLES: usize = 16;

@@ -4,6 +4,8 @@ use std::{num::NonZero, panic, sync::LazyLock, thread};
 
 /// One launch should not take over a large host.
 pub(crate) const THREADS_MAX: usize = 4;
+/// Content of this size takes about a millisecond, which is worth sharing.
+pub(crate) const SHARED_BYTES_MIN: usize = 512 << 10;
 
 /// Asking costs several reads in `/proc` and `/sys`.
 pub(crate) static THREADS: LazyLock<usize> =

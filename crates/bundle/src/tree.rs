@@ -60,6 +60,34 @@ pub(crate) trait Tree {
 
     /// `None` if the file has gone since it was seen.
     fn read(&mut self, path: &str, witness: &mut Witness) -> Result<Option<Content>, FreezeError>;
+
+    /// Leaves out the files that have gone. It may stop once they cannot fit in a collection.
+    fn read_all(
+        &mut self,
+        listed: &[(String, u64)],
+        witness: &mut Witness,
+    ) -> Result<Vec<(String, Content)>, FreezeError> {
+        read_in_turn(self, listed, witness)
+    }
+}
+
+pub(crate) fn read_in_turn(
+    tree: &mut (impl Tree + ?Sized),
+    listed: &[(String, u64)],
+    witness: &mut Witness,
+) -> Result<Vec<(String, Content)>, FreezeError> {
+    let (mut files, mut bytes) = (Vec::with_capacity(listed.len()), 0);
+    for (path, _) in listed {
+        if let Some(content) = tree.read(path, witness)? {
+            bytes += content.size();
+            files.push((path.clone(), content));
+        }
+        // They can grow after they were found to fit.
+        if bytes > COLLECTION_BYTES_MAX {
+            break;
+        }
+    }
+    Ok(files)
 }
 
 /// Files within the limits of a collection, by path.
@@ -127,12 +155,8 @@ impl Files {
         witness: &mut Witness,
     ) -> Result<(), FreezeError> {
         self.check_room(&listed)?;
-        for (path, _) in listed {
-            if let Some(content) = tree.read(&path, witness)? {
-                self.insert(path, content)?;
-            }
-        }
-        Ok(())
+        let mut read = tree.read_all(&listed, witness)?.into_iter();
+        read.try_for_each(|(path, content)| self.insert(path, content))
     }
 }
 

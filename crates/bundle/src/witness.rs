@@ -109,6 +109,23 @@ impl Witness {
         self.entries.len() + self.entries.values().map(comparing).sum::<usize>()
     }
 
+    /// For another thread of the same freeze.
+    pub(crate) fn fork(&self) -> Self {
+        Self { began: self.began, ..Self::default() }
+    }
+
+    pub(crate) fn absorb(&mut self, fork: Self) {
+        if fork.began.is_none() {
+            *self = fork;
+            return;
+        }
+        for (path, seen) in fork.entries {
+            if self.began.is_some() {
+                self.record(&path, seen);
+            }
+        }
+    }
+
     pub(crate) fn saw_kind(&mut self, path: &str, kind: Option<FileType>) {
         if self.began.is_some() {
             self.record(path, Seen::Kind(kind));
@@ -261,5 +278,20 @@ mod tests {
         assert!(witness.still_holds());
         witness.saw_kind("bot/file", None);
         assert!(!witness.still_holds());
+    }
+
+    #[test]
+    fn what_another_thread_saw_counts_too() {
+        let catalog = catalog();
+        let holds = |kinds: &[Option<FileType>]| {
+            let mut witness = Witness::of_catalog(Some(catalog.path().into()));
+            let mut fork = witness.fork();
+            kinds.iter().for_each(|kind| fork.saw_kind("bot/file", *kind));
+            witness.absorb(fork);
+            witness.still_holds()
+        };
+        assert!(holds(&[Some(FileType::RegularFile)]));
+        assert!(!holds(&[None]));
+        assert!(!holds(&[Some(FileType::RegularFile), None]));
     }
 }

@@ -6,7 +6,7 @@ use std::{
 
 use axum::Router;
 use botferry_broker::MemoryBroker;
-use botferry_bundle::Catalog;
+use botferry_bundle::{Catalog, Layer};
 use botferry_egress::AddressRule;
 use botferry_git::{Rules, parse_author};
 use botferry_ledger::{Keyring, Ledger, WINDOW};
@@ -112,6 +112,11 @@ impl Embedded {
             addresses,
             stopping,
         })
+    }
+
+    /// So that it need not be uploaded, or read back from the store.
+    pub fn hand_over(&self, layer: &Layer) {
+        self.publisher.expect_layer(&self.tenant, layer.clone());
     }
 
     /// Starts a runner. It hears only of runs that this process launches, resumes or tends.

@@ -173,6 +173,9 @@ pub async fn send<T: DeserializeOwned>(
     let (url, body) = (client.url(path, &[]), serde_json::to_vec(request).expect("plain data"));
     let (body, headers) = (Bytes::from(body), [("content-type", "application/json")]);
     let mut unsent: Vec<_> = frozen.iter().flat_map(|frozen| &frozen.layers).collect();
+    if let Some(embedded) = client.embedded() {
+        unsent.iter().for_each(|layer| embedded.hand_over(layer));
+    }
     loop {
         // During a rollout, a retired publisher may still be asked. It has changed nothing.
         let send = || client.send(method.clone(), &url, &headers, body.clone());

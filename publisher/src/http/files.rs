@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use std::{io, path::PathBuf, sync::Arc};
 
 use axum::{Json, body::Body, extract::State, response::NoContent};
-use botferry_bundle::{LAYER_STORED_BYTES_MAX, verify_stored};
+use botferry_bundle::{LAYER_STORED_BYTES_MAX, Layer, verify_stored};
 use botferry_ledger::{LedgerError, off_thread, saved_workspace};
 use botferry_types::{Digest, RunKey, Tenant, error_chain};
 use botferry_workspace::{ENTRIES_MAX, Entry, Kind, Saved, WorkspaceError};
@@ -161,6 +161,11 @@ impl Downloads {
 }
 
 impl Publisher {
+    /// Takes the place of an upload for a caller in this process, which has frozen the layer itself.
+    pub fn expect_layer(&self, tenant: &Tenant, layer: Layer) {
+        self.shelf.expect(tenant, layer);
+    }
+
     /// Answers with what blocking work writes. It takes one of the tenant's places meanwhile.
     pub(crate) fn download(
         &self,
@@ -206,9 +211,10 @@ async fn upload_layer(
     let digest: Digest = digest.map_err(|error| ApiError::invalid(error_chain(&error)))?;
     let stored = read_body(body, LAYER_STORED_BYTES_MAX as usize).await?;
     let checked = stored.clone();
-    off_thread(move || verify_stored(&checked, &digest)).await.map_err(|error| {
-        ApiError::new("layer_invalid", format!("layer {digest}: {}", error_chain(&error)))
-    })?;
+    let layer = publisher.shelf.in_turn(move || verify_stored(&checked, &digest)).await.map_err(
+        |error| ApiError::new("layer_invalid", format!("layer {digest}: {}", error_chain(&error))),
+    )?;
     publisher.ledger.store_compressed(&caller.tenant, &digest, stored).await?;
+    publisher.shelf.expect(&caller.tenant, layer);
     Ok(NoContent)
 }

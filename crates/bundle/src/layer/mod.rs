@@ -8,7 +8,9 @@ mod read;
 mod unpack;
 mod verify;
 
-use botferry_types::Digest;
+use std::thread;
+
+use botferry_types::{Digest, Hasher};
 use bytes::Bytes;
 use tar::{EntryType, Header};
 
@@ -20,6 +22,7 @@ pub(crate) use verify::files_of;
 
 use crate::{
     rules::{COLLECTION_BYTES_MAX, COLLECTION_FILES_MAX},
+    threads::{SHARED_BYTES_MIN, join},
     tree::Content,
 };
 
@@ -43,15 +46,35 @@ impl Layer {
     /// `files` are sorted by path.
     pub(crate) fn of(files: &[(&str, &Content)]) -> Self {
         let room = |(path, content): &(&str, &Content)| path.len() + content.data.len() + 4 * BLOCK;
-        let mut tar = Vec::with_capacity(files.iter().map(room).sum::<usize>() + 2 * BLOCK);
-        for (path, content) in files {
-            header(&mut tar, path, content.size(), content.executable);
-            tar.extend_from_slice(&content.data);
-            pad(&mut tar);
+        let room = files.iter().map(room).sum::<usize>() + 2 * BLOCK;
+        let assemble = || {
+            let mut tar = Vec::with_capacity(room);
+            write(files, |part| tar.extend_from_slice(part));
+            Bytes::from(tar)
+        };
+        if room < SHARED_BYTES_MIN {
+            let tar = assemble();
+            return Self { digest: Digest::of(&tar), tar };
         }
-        tar.extend([0; 2 * BLOCK]);
-        Self { digest: Digest::of(&tar), tar: tar.into() }
+        // Filling fresh memory takes about as long as hashing does.
+        thread::scope(|scope| {
+            let (tar, mut hasher) = (scope.spawn(assemble), Hasher::default());
+            write(files, |part| hasher.update(part));
+            Self { digest: hasher.finish(), tar: join(tar) }
+        })
     }
+}
+
+fn write(files: &[(&str, &Content)], mut out: impl FnMut(&[u8])) {
+    let mut head = Vec::new();
+    for (path, content) in files {
+        head.clear();
+        header(&mut head, path, content.size(), content.executable);
+        out(&head);
+        out(&content.data);
+        out(&[0; BLOCK][..content.data.len().next_multiple_of(BLOCK) - content.data.len()]);
+    }
+    out(&[0; 2 * BLOCK]);
 }
 
 /// Appends all that precedes a file's content.

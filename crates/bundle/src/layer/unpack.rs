@@ -16,8 +16,8 @@ use std::{
 use rustix::fs::{self, AtFlags, Mode, OFlags};
 
 use super::{
-    read::{BUFFER_BYTES, Local, LocalFailure, Member, read_listed},
-    verify::decoder,
+    read::{BUFFER_BYTES, Local, Member, read_listed},
+    verify::{Tee, decoder},
 };
 use crate::{
     Exclusion, LayerError, LayerRef,
@@ -149,19 +149,6 @@ impl Target {
             self.create_file(member)?.write_all(content)?;
         }
         Ok(())
-    }
-}
-
-struct Tee<R, W> {
-    from: R,
-    to: W,
-}
-
-impl<R: Read, W: Write> Read for Tee<R, W> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.from.read(buffer)?;
-        self.to.write_all(&buffer[..length]).map_err(LocalFailure::mark)?;
-        Ok(length)
     }
 }
 

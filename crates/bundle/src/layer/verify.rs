@@ -1,6 +1,6 @@
 //! Checks a layer without unpacking it.
 
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read, Write};
 
 use botferry_types::Digest;
 use bytes::Bytes;
@@ -8,14 +8,16 @@ use flate2::read::MultiGzDecoder;
 
 use super::{
     LAYER_STORED_BYTES_MAX,
-    read::{BUFFER_BYTES, Local, read_listed, read_unlisted},
+    read::{BUFFER_BYTES, Local, LocalFailure, read_listed, read_unlisted},
 };
-use crate::{Corrupt, LayerError, LayerRef, tree::Content};
+use crate::{Corrupt, Layer, LayerError, LayerRef, tree::Content};
 
 /// Checks a stored layer that no snapshot describes yet.
-pub fn verify_stored(gzip: &[u8], expected: &Digest) -> Result<(), Corrupt> {
-    read_unlisted(BufReader::with_capacity(BUFFER_BYTES, decoder(gzip)), expected)
-        .map_err(in_memory)
+pub fn verify_stored(gzip: &[u8], expected: &Digest) -> Result<Layer, Corrupt> {
+    let mut tar = Vec::new();
+    let tee = Tee { from: decoder(gzip), to: &mut tar };
+    read_unlisted(BufReader::with_capacity(BUFFER_BYTES, tee), expected).map_err(in_memory)?;
+    Ok(Layer { digest: *expected, tar: tar.into() })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,5 +57,18 @@ fn in_memory(error: LayerError) -> Corrupt {
     match error {
         LayerError::Corrupt(corrupt) => corrupt,
         LayerError::Io(error) => Corrupt::Encoding(error),
+    }
+}
+
+pub(super) struct Tee<R, W> {
+    pub from: R,
+    pub to: W,
+}
+
+impl<R: Read, W: Write> Read for Tee<R, W> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.from.read(buffer)?;
+        self.to.write_all(&buffer[..length]).map_err(LocalFailure::mark)?;
+        Ok(length)
     }
 }

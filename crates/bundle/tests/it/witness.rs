@@ -46,6 +46,20 @@ const EDITS: &[fn(&Disk)] = &[
 ];
 
 #[test]
+fn an_edit_shows_whichever_thread_read_the_file() {
+    let disk = Disk::with(&[]);
+    disk.write("many/main.bot", "");
+    let paths: Vec<_> = (0..200).map(|number| format!("many/{}/{number}", number % 7)).collect();
+    paths.iter().for_each(|path| disk.write(path, path));
+    for path in paths.iter().step_by(23) {
+        let frozen = freeze_named(&Catalog::new(Some(disk.at(""))), "many").unwrap();
+        assert!(frozen.witness.still_holds() && frozen.files.len() == paths.len() + 1);
+        disk.write(path, "edited");
+        assert!(!frozen.witness.still_holds(), "{path}");
+    }
+}
+
+#[test]
 fn every_edit_is_noticed_both_at_once_and_when_only_stamps_are_left() {
     for settle in [false, true] {
         let disks: Vec<_> = EDITS.iter().map(|_| catalog()).collect();
