@@ -14,10 +14,8 @@ use self::sheet::{Column, Sheet};
 use crate::bots::{self, Bot};
 use crate::bundles::{S_MAX, S_MEDIUM};
 use crate::report::{self, Row};
-use crate::systems::{CeleryPool, Peers, TemporalStart};
+use crate::systems::{Peer, Peers, TemporalStart};
 use crate::workloads::{drain, growth, history, latency, memory, shipping};
-
-const SYSTEMS: [Column; 3] = [Column::Botferry, Column::Celery, Column::Temporal];
 
 /// Measures Botferry, Celery and Temporal in turn, and prints Markdown tables.
 #[derive(clap::Args)]
@@ -30,13 +28,18 @@ pub struct Comparison {
     /// Take few samples of small backlogs, only to see that everything works
     #[arg(long)]
     quick: bool,
-    /// How many Celery workers drain a backlog
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
-    celery_workers: u8,
-    /// The options of each
-    #[arg(long, allow_hyphen_values = true)]
-    #[arg(default_value = "--pool=threads --concurrency=16 --prefetch-multiplier=16")]
-    celery_options: String,
+    /// The processes of Celery's prefork pool
+    #[arg(long, default_value_t = 6)]
+    processes: usize,
+    /// Celery's workers with a thread pool
+    #[arg(long, default_value_t = 2)]
+    thread_workers: usize,
+    /// The threads of each
+    #[arg(long, default_value_t = 16)]
+    threads: usize,
+    /// The messages that Celery prefetches for each process or thread
+    #[arg(long, default_value_t = 16)]
+    prefetch: usize,
     #[command(flatten)]
     peers: Peers,
 }
@@ -63,8 +66,8 @@ impl Comparison {
             if self.workloads.is_empty() { Workload::value_variants() } else { &self.workloads };
         let (began, mut sheet) = (Instant::now(), Sheet::default());
         for round in 1..=self.rounds {
-            let mut order = SYSTEMS;
-            order.rotate_left(usize::from(round - 1) % SYSTEMS.len());
+            let mut order = Column::ALL;
+            order.rotate_left(usize::from(round - 1) % Column::ALL.len());
             for &workload in chosen {
                 let name = workload.to_possible_value().expect("every workload has a name");
                 let name = name.get_name();
@@ -86,15 +89,15 @@ impl Comparison {
     async fn measure(
         &self,
         workload: Workload,
-        order: [Column; 3],
+        order: [Column; 5],
         sheet: &mut Sheet,
     ) -> Result<()> {
         match workload {
             Workload::DrainW1 => {
-                self.drain(bots::w1(), [5000, 3000, 400], order, sheet).await?;
-                sheet.compare("W1 launch rate", Column::Celery, |row| row.at_least(2.0))
+                self.drain(bots::w1(), [5000, 2500, 300], order, sheet).await?;
+                sheet.compare("W1 launch rate", Column::CeleryPrefork, |row| row.at_least(2.0))
             }
-            Workload::DrainW2 => self.drain(bots::w2(), [300, 128, 32], order, sheet).await,
+            Workload::DrainW2 => self.drain(bots::w2(), [300, 96, 24], order, sheet).await,
             Workload::Latency => self.latency(order, sheet).await,
             Workload::Shipping => {
                 for (size, samples) in [(&S_MEDIUM, 7), (&S_MAX, 3)] {
@@ -105,7 +108,7 @@ impl Comparison {
             Workload::Memory => self.memory(sheet).await,
             Workload::Growth => {
                 sheet.add_own(history::measure(self.choose(500, 60), self.choose(101, 3)).await?);
-                sheet.add_own(growth::queued(self.choose(1000, 20)).await?);
+                sheet.add_own(growth::queued(self.choose(500, 20)).await?);
                 sheet.add_own(growth::steps(self.choose(1000, 100), 1).await?);
                 sheet.add_own(growth::files(self.choose(3, 1)).await?);
                 Ok(())
@@ -113,70 +116,75 @@ impl Comparison {
         }
     }
 
-    /// The backlogs are in the order of [`SYSTEMS`], and last each system some seconds.
+    async fn prefork(&self, processes: usize) -> Result<Peer> {
+        self.peers.celery(1, "prefork", processes, self.prefetch).await
+    }
+
+    async fn threads(&self) -> Result<Peer> {
+        self.peers.celery(self.thread_workers, "threads", self.threads, self.prefetch).await
+    }
+
+    /// The backlogs last Botferry, Celery and Temporal some seconds each.
     async fn drain(
         &self,
         bot: Bot,
         backlogs: [usize; 3],
-        order: [Column; 3],
+        order: [Column; 5],
         sheet: &mut Sheet,
     ) -> Result<()> {
+        let [botferry, celery, temporal] = backlogs.map(|runs| self.choose(runs, runs.min(32)));
         for column in order {
-            let runs = self.choose(backlogs[column as usize], 32);
-            let rows = match column {
-                Column::Botferry => drain::of_botferry(&bot, runs).await?,
-                Column::Celery => {
-                    let workers = self.celery_workers.into();
-                    let pool = CeleryPool { workers, options: self.celery_options.clone() };
-                    drain::measure(self.peers.celery(&pool).await?, &bot, runs).await?
+            let (peer, runs) = match column {
+                Column::Botferry => {
+                    sheet.add(column, drain::of_botferry(&bot, botferry).await?);
+                    continue;
                 }
-                Column::Temporal => {
-                    let temporal = self.peers.temporal(TemporalStart::Queued).await?;
-                    drain::measure(temporal, &bot, runs).await?
-                }
+                Column::CeleryPrefork => (self.prefork(self.processes).await?, celery),
+                Column::CeleryThreads => (self.threads().await?, celery),
+                Column::Temporal => (self.peers.temporal(TemporalStart::Queued).await?, temporal),
+                Column::TemporalPlain => continue,
             };
-            sheet.add(column, rows);
+            sheet.add(column, drain::measure(peer, &bot, runs).await?);
         }
         let measure = format!("{} drain", bot.name);
-        sheet.compare(&measure, Column::Celery, |row| row.at_least(2.0))?;
+        sheet.compare(&measure, Column::CeleryPrefork, |row| row.at_least(2.0))?;
+        sheet.compare(&measure, Column::CeleryThreads, |row| row.at_least(2.0))?;
         sheet.compare(&measure, Column::Temporal, |row| row.at_least(10.0))
     }
 
-    async fn latency(&self, order: [Column; 3], sheet: &mut Sheet) -> Result<()> {
-        let (bots, turns) = ([bots::w1(), bots::w2()], self.choose(100, 3));
+    async fn latency(&self, order: [Column; 5], sheet: &mut Sheet) -> Result<()> {
+        let (both, turns) = ([bots::w1(), bots::w2()], self.choose(100, 3));
         for column in order {
-            let rows = match column {
-                Column::Botferry => latency::of_botferry(turns).await?,
-                Column::Celery => {
-                    // One run at a time is fastest with no pool between the queue and the task.
-                    let pool = CeleryPool { workers: 1, options: "--pool=solo".into() };
-                    latency::measure(self.peers.celery(&pool).await?, &bots, turns).await?
+            let (peer, bots) = match column {
+                Column::Botferry => {
+                    sheet.add(column, latency::of_botferry(turns).await?);
+                    continue;
                 }
-                Column::Temporal => {
-                    let temporal = self.peers.temporal(TemporalStart::Eager).await?;
-                    latency::measure(temporal, &bots, turns).await?
+                // One run at a time needs one process.
+                Column::CeleryPrefork => (self.prefork(1).await?, &both[..]),
+                Column::CeleryThreads => (self.threads().await?, &both[..]),
+                Column::Temporal => (self.peers.temporal(TemporalStart::Eager).await?, &both[..]),
+                // Its W2 would differ in one step of 20.
+                Column::TemporalPlain => {
+                    (self.peers.temporal(TemporalStart::Plain).await?, &both[..1])
                 }
             };
-            sheet.add(column, rows);
+            sheet.add(column, latency::measure(peer, bots, turns).await?);
         }
-        for measure in ["W1 latency p50", "W2 latency p50"] {
-            sheet.compare(measure, Column::Temporal, |row| row.at_most(1.0 / 3.0))?;
-        }
-
-        let plain = self.peers.temporal(TemporalStart::Plain).await?;
-        let plain = latency::measure(plain, &bots[..1], turns).await?;
-        let time = report::number(&plain, "W1 latency p50")?;
-        let measure = "W1 latency p50, with a separate worker and an ordinary activity";
-        sheet.add(Column::Temporal, vec![Row::amount(measure, time, "ms")]);
-        Ok(())
+        sheet.compare("W1 latency p50", Column::Temporal, a_third)?;
+        sheet.compare("W1 latency p50", Column::TemporalPlain, a_third)?;
+        sheet.compare("W2 latency p50", Column::Temporal, a_third)
     }
 
     async fn memory(&self, sheet: &mut Sheet) -> Result<()> {
         sheet.add(Column::Botferry, memory::measure().await?);
-        let pool = CeleryPool { workers: 1, options: "--pool=prefork --concurrency=1".into() };
-        sheet.add(Column::Celery, vec![memory::idle(self.peers.celery(&pool).await?).await?]);
+        sheet.add(Column::CeleryPrefork, vec![memory::idle(self.prefork(1).await?).await?]);
         let temporal = self.peers.temporal(TemporalStart::Queued).await?;
         sheet.add(Column::Temporal, vec![memory::idle(temporal).await?]);
-        sheet.compare(memory::IDLE, Column::Celery, |row| row.at_most(1.0 / 3.0))
+        sheet.compare(memory::IDLE, Column::CeleryPrefork, a_third)
     }
+}
+
+fn a_third(row: Row) -> Row {
+    row.at_most(1.0 / 3.0)
 }

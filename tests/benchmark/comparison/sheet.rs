@@ -4,11 +4,33 @@ use anyhow::{Context, Result};
 
 use crate::report::{Figure, Row};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Column {
     Botferry,
-    Celery,
+    CeleryPrefork,
+    CeleryThreads,
     Temporal,
+    TemporalPlain,
+}
+
+impl Column {
+    pub const ALL: [Self; 5] = [
+        Self::Botferry,
+        Self::CeleryPrefork,
+        Self::CeleryThreads,
+        Self::Temporal,
+        Self::TemporalPlain,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Botferry => "Botferry",
+            Self::CeleryPrefork => "Celery, prefork",
+            Self::CeleryThreads => "Celery, threads",
+            Self::Temporal => "Temporal",
+            Self::TemporalPlain => "Temporal, plain",
+        }
+    }
 }
 
 #[derive(PartialEq)]
@@ -77,13 +99,13 @@ impl Sheet {
 
     /// Adds the ratio of Botferry's latest figure to the peer's, with the target that `bound` sets.
     pub fn compare(&mut self, measure: &str, peer: Column, bound: fn(Row) -> Row) -> Result<()> {
-        let latest = |column| {
+        let latest = |column: Column| {
             let series = self.series(Place::Systems(column), measure);
             let number = series.and_then(|series| series.numbers.last().copied());
-            number.with_context(|| format!("{column:?} has no figure for {measure}"))
+            number.with_context(|| format!("{} has no figure for {measure}", column.name()))
         };
         let (own, theirs) = (latest(Column::Botferry)?, latest(peer)?);
-        let row = Row::ratio(format!("{measure}, against {peer:?}"), own, theirs);
+        let row = Row::ratio(format!("{measure} against {}", peer.name()), own, theirs);
         self.put(Place::Targets, bound(row));
         Ok(())
     }
@@ -123,11 +145,11 @@ impl Sheet {
             }
         }
         if !measures.is_empty() {
-            println!("\n| Median of the rounds | Botferry | Celery | Temporal |");
-            println!("|---|---:|---:|---:|");
+            println!("\n| Median of the rounds | {} |", Column::ALL.map(Column::name).join(" | "));
+            println!("|---|{}", "---:|".repeat(Column::ALL.len()));
         }
         for measure in measures {
-            let cells = super::SYSTEMS.map(|column| {
+            let cells = Column::ALL.map(|column| {
                 let series = self.series(Place::Systems(column), measure);
                 series.map(|series| series.median().to_string()).unwrap_or_default()
             });

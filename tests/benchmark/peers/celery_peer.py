@@ -67,6 +67,12 @@ def launch_share(steps: int, runs: int) -> tuple[list[str], float, float]:
 class Driver:
     run_ids: list[str]
 
+    def __init__(self) -> None:
+        # Loaded before the launchers are forked, so that each need not do it again.
+        app.finalize()
+        app.connection_for_write()
+        self.results = app.backend
+
     def launch(self, steps: int, runs: int) -> float:
         shares = [len(range(first, runs, LAUNCHERS)) for first in range(LAUNCHERS)]
         with ProcessPoolExecutor(LAUNCHERS, multiprocessing.get_context("fork")) as pool:
@@ -77,7 +83,7 @@ class Driver:
         return (runs - LAUNCHERS) / float(max(ended) - min(began))
 
     def wait(self) -> None:
-        while app.backend.collection.estimated_document_count() < len(self.run_ids):
+        while self.results.collection.estimated_document_count() < len(self.run_ids):
             time.sleep(DRAIN_POLL_SECONDS)
 
     def check(self, steps: int) -> float:

@@ -9,7 +9,7 @@ use anyhow::Result;
 use botferry_harness::Cluster;
 
 pub use self::botferry::Botferry;
-pub use self::peer::{CeleryPool, Peers, TemporalStart};
+pub use self::peer::{Peer, Peers, TemporalStart};
 use crate::bots::Bot;
 use crate::processes::{Meter, serving};
 

@@ -59,12 +59,6 @@ pub struct Peers {
     temporal: PathBuf,
 }
 
-/// How many Celery workers there are, and the options of each.
-pub struct CeleryPool {
-    pub workers: usize,
-    pub options: String,
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum TemporalStart {
     /// A worker polls for the run, and every step is an ordinary activity.
@@ -87,7 +81,13 @@ pub struct Peer {
 
 impl Peers {
     /// On the services that Botferry uses, with a virtual host and a database of its own.
-    pub async fn celery(&self, pool: &CeleryPool) -> Result<Peer> {
+    pub async fn celery(
+        &self,
+        workers: usize,
+        pool: &str,
+        concurrency: usize,
+        prefetch: usize,
+    ) -> Result<Peer> {
         let cluster = Cluster::shared().await?;
         let script = script("celery_peer.py")?;
         let program = |role: &str| {
@@ -96,7 +96,10 @@ impl Peers {
             command.arg(&script).args(role.split_whitespace());
             command
         };
-        let workers = (0..pool.workers).map(|_| program(&format!("worker {}", pool.options)));
+        let worker = format!(
+            "worker --pool={pool} --concurrency={concurrency} --prefetch-multiplier={prefetch}"
+        );
+        let workers = (0..workers).map(|_| program(&worker));
         let peer = Peer::start(program("driver"), workers.collect(), &cluster.directory).await?;
         Ok(Peer { services: database_and_broker(&cluster).into(), ..peer })
     }

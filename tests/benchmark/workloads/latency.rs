@@ -12,13 +12,13 @@ use crate::systems::{Botferry, System};
 const PAUSE: Duration = Duration::from_millis(10);
 
 /// W2 takes a peer half a second, so it sits most turns out.
-const TURNS_PER_W2: usize = 5;
+const TURNS_PER_W2: usize = 10;
 
 pub async fn of_botferry(turns: usize) -> Result<Vec<Row>> {
     let bots = [bots::w1(), bots::w2(), bots::w3()];
     let mut rows = measure(Botferry::start(&bots).await?, &bots, turns).await?;
     let (w1, w3) = (number(&rows, "W1 latency p50")?, number(&rows, "W3 latency p50")?);
-    rows.push(Row::ratio("W3 latency p50, against W1's", w3, w1).at_most(1.5));
+    rows.push(Row::ratio("W3 latency p50 against W1's", w3, w1).at_most(1.5));
     Ok(rows)
 }
 
