@@ -29,7 +29,7 @@ pub struct Comparison {
     #[arg(long)]
     quick: bool,
     /// The processes of Celery's prefork pool
-    #[arg(long, default_value_t = 6)]
+    #[arg(long, default_value_t = 8)]
     processes: usize,
     /// Celery's workers with a thread pool
     #[arg(long, default_value_t = 2)]
@@ -38,7 +38,7 @@ pub struct Comparison {
     #[arg(long, default_value_t = 16)]
     threads: usize,
     /// The messages that Celery prefetches for each process or thread
-    #[arg(long, default_value_t = 16)]
+    #[arg(long, default_value_t = 64)]
     prefetch: usize,
     #[command(flatten)]
     peers: Peers,

@@ -44,7 +44,7 @@ pub async fn measure(mut system: impl System, bot: &Bot, runs: usize) -> Result<
     let drain_rate = runs as f64 / system.check(bot).await?.as_secs_f64();
     let name = &bot.name;
     let mut rows = vec![
-        Row::amount(format!("{name} backlog"), runs as f64, "runs"),
+        Row::new(format!("{name} backlog"), format!("{runs} runs")),
         Row::amount(format!("{name} launch rate"), launch_rate, "runs/s"),
         Row::amount(format!("{name} drain"), drain_rate, "runs/s"),
     ];

@@ -29,8 +29,8 @@ pub async fn steps(items: usize, rounds: usize) -> Result<Vec<Row>> {
     let loops = series(&stage, Bot::looping, items).await?;
     let tools = series(&stage, Bot::tools, items / FACTOR).await?;
     // Bots without tools take so little time that they need more samples, and can afford them.
-    let pure_rounds = 3 * rounds;
-    let mut rows = compare("Validating a compute node", &computes, pure_rounds, validate).await?;
+    let (pure_rounds, validations) = (3 * rounds, 21 * rounds);
+    let mut rows = compare("Validating a compute node", &computes, validations, validate).await?;
     rows.extend(compare("Running a compute node", &computes, pure_rounds, &run).await?);
     rows.extend(compare("A pass of a loop", &loops, pure_rounds, &run).await?);
     rows.extend(compare("Running a tool", &tools, rounds, &run).await?);
