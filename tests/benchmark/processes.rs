@@ -74,12 +74,21 @@ impl Meter {
 
 /// The proportional set size of a process and of those descendants that are the same program.
 pub fn program_mebibytes(root: u32) -> Result<f64> {
+    program_memory(root, "Pss:")
+}
+
+/// Of that, what is not a copy of a file, and so cannot be dropped when memory is short.
+pub fn anonymous_mebibytes(root: u32) -> Result<f64> {
+    program_memory(root, "Pss_Anon:")
+}
+
+fn program_memory(root: u32, field: &str) -> Result<f64> {
     let program = |id| fs::read_link(format!("/proc/{id}/exe"));
     let (own, mut kibibytes) = (program(root)?, 0.0);
     for Stat { id, .. } in family(root) {
         if program(id).is_ok_and(|program| program == own) {
             let text = fs::read_to_string(format!("/proc/{id}/smaps_rollup"))?;
-            let line = text.lines().find_map(|line| line.strip_prefix("Pss:"));
+            let line = text.lines().find_map(|line| line.strip_prefix(field));
             kibibytes += line.context("no PSS")?.trim_end_matches("kB").trim().parse::<f64>()?;
         }
     }

@@ -178,10 +178,11 @@ impl Comparison {
 
     async fn memory(&self, sheet: &mut Sheet) -> Result<()> {
         sheet.add(Column::Botferry, memory::measure().await?);
-        sheet.add(Column::CeleryPrefork, vec![memory::idle(self.prefork(1).await?).await?]);
+        sheet.add(Column::CeleryPrefork, memory::idle(self.prefork(1).await?).await?);
         let temporal = self.peers.temporal(TemporalStart::Queued).await?;
-        sheet.add(Column::Temporal, vec![memory::idle(temporal).await?]);
-        sheet.compare(memory::IDLE, Column::CeleryPrefork, a_third)
+        sheet.add(Column::Temporal, memory::idle(temporal).await?);
+        sheet.compare(memory::IDLE, Column::CeleryPrefork, a_third)?;
+        sheet.compare(memory::ANONYMOUS, Column::CeleryPrefork, a_third)
     }
 }
 

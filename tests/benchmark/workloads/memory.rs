@@ -7,12 +7,13 @@ use botferry_harness::until;
 use serde_json::json;
 
 use crate::bots::{self, Bot};
-use crate::processes::{family, program_mebibytes};
+use crate::processes::{anonymous_mebibytes, family, program_mebibytes};
 use crate::report::Row;
 use crate::stage::Stage;
 use crate::systems::System;
 
 pub const IDLE: &str = "Memory of an idle worker";
+pub const ANONYMOUS: &str = "Anonymous memory of an idle worker";
 
 /// A runner's default slots.
 const LIVE_RUNS: usize = 16;
@@ -22,6 +23,7 @@ pub async fn measure() -> Result<Vec<Row>> {
     let api = stage.publisher.api();
     stage.warm(bots::w1()).await?;
     let idle = memory_with(&stage, 0).await?;
+    let anonymous = anonymous_mebibytes(stage.runner.id())?;
 
     let sleeper = Bot::commands("sleeper", &[("/bin/sleep 600", "")]);
     sleeper.write(&stage.cluster.catalog)?;
@@ -44,17 +46,21 @@ pub async fn measure() -> Result<Vec<Row>> {
     let each = (with_all - with_one) / (LIVE_RUNS - 1) as f64;
     Ok(vec![
         Row::amount(IDLE, idle, "MiB"),
+        Row::amount(ANONYMOUS, anonymous, "MiB"),
         Row::amount(format!("{IDLE}, after {LIVE_RUNS} runs at once"), idle_again, "MiB"),
         Row::amount("Memory of each further live run", each, "MiB").under(1.0, "MiB"),
     ])
 }
 
 /// A peer's worker, which has done one run.
-pub async fn idle(mut peer: impl System) -> Result<Row> {
+pub async fn idle(mut peer: impl System) -> Result<Vec<Row>> {
     let workers = peer.start_workers().await?;
     peer.time(&bots::w1()).await?;
-    let mebibytes = workers.iter().map(|meter| program_mebibytes(meter.id)).sum::<Result<_>>()?;
-    Ok(Row::amount(IDLE, mebibytes, "MiB"))
+    let row = |name, measure: fn(u32) -> Result<f64>| {
+        let mebibytes = workers.iter().map(|meter| measure(meter.id)).sum::<Result<_>>()?;
+        anyhow::Ok(Row::amount(name, mebibytes, "MiB"))
+    };
+    Ok(vec![row(IDLE, program_mebibytes)?, row(ANONYMOUS, anonymous_mebibytes)?])
 }
 
 async fn memory_with(stage: &Stage, sleepers: usize) -> Result<f64> {
