@@ -9,6 +9,7 @@ mod kinds;
 mod make;
 mod open;
 mod server;
+mod too_new;
 
 /// Makes two tests of each `async fn(Deployment)`.
 macro_rules! for_each_deployment {

@@ -194,6 +194,11 @@ pub enum Command {
     /// With BOTFERRY_URL, the publisher checks its cluster. With the servers' own settings in the
     /// environment, their services are tried from here. Otherwise, it checks this machine.
     Doctor,
+    /// Print the script with which a shell completes commands and options
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum, serde::Serialize)]

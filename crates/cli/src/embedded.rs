@@ -74,7 +74,7 @@ impl Embedded {
                 window: WINDOW,
                 keys,
             };
-            ledger.runs.prepare().await?;
+            ledger.prepare_runs().await?;
             ledger.blobs.prepare().await?;
             anyhow::Ok((ledger, home.canonicalize()?))
         };

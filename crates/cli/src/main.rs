@@ -10,6 +10,7 @@ mod batch;
 mod bots;
 mod bulk;
 mod client;
+mod completions;
 mod credentials;
 mod dead_letters;
 mod doctor;
@@ -147,6 +148,7 @@ async fn execute(command: Command, target: &Target, output: &Output) -> Result<E
             fleet::brake(&connect().await?, output, "release", held, None).await
         }
         Command::Dlq(command) => dead_letters::execute(&connect().await?, output, command).await,
+        Command::Completions { shell } => Ok(completions::execute(output, shell)),
         Command::Doctor => Ok(doctor::execute(output, target).await),
         Command::Dev { listen } => embedded::dev(output, target, &listen).await,
     }
@@ -154,6 +156,7 @@ async fn execute(command: Command, target: &Target, output: &Output) -> Result<E
 
 fn main() -> ExitCode {
     botferry_warden::serve_if_warden();
+    botferry_server::write_man_pages_if_asked(help::command);
     let Ok(matches) = Cli::command().try_get_matches() else {
         return ExitCode::from(help::explain() as u8);
     };
