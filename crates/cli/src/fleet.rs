@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     client::{Client, parse, unexpected},
+    listing::aligned,
     output::{Exit, Output},
     suggest::doubt_bots,
 };
@@ -101,14 +102,7 @@ fn holds(holds: &[Hold]) -> String {
 
 fn table<const N: usize>(titles: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let rows: Vec<_> = [titles.map(String::from)].into_iter().chain(rows).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let line = |row: &[String; N]| {
-        let cells =
-            row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column)));
-        format!("{}\n", cells.collect::<String>().trim_end())
-    };
-    if rows.len() == 1 { String::new() } else { rows.iter().map(line).collect() }
+    if rows.len() == 1 { String::new() } else { aligned(&rows) }
 }
 
 fn render(status: &RolloutStatus) -> String {

@@ -62,6 +62,10 @@ fn with_examples(command: Command, above: &[&str], examples: &[(Vec<&str>, &str)
     }
     let lines = own.iter().flat_map(|(_, line)| ["\n  ", *line]);
     command
+        .mut_args(|arg| match arg.get_id().as_str() {
+            "run" if arg.get_help().is_none() => arg.help("The run's id, or the start of it"),
+            _ => arg,
+        })
         .after_help(iter::once("Examples:").chain(lines).collect::<String>())
         .mut_subcommands(|below| with_examples(below, &path, examples))
 }

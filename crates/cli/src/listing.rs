@@ -2,11 +2,13 @@
 
 use botferry_publisher::ApiError;
 use clap::Args;
+use console::{Alignment::Left, measure_text_width, pad_str};
 use serde_json::Value;
 
 use crate::{
     client::Client,
     output::{Exit, Output},
+    terminal::printable,
 };
 
 #[derive(Args)]
@@ -72,11 +74,19 @@ pub fn table(columns: &[&str], items: &[Value]) -> String {
         let field = |column| item.pointer(&format!("/{column}")).unwrap_or(&Value::Null);
         columns.iter().map(field).map(cell).collect()
     }));
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
-    let widths: Vec<_> = (0..columns.len()).filter_map(width).collect();
+    aligned(&rows)
+}
+
+/// Pads by the width on a screen, where some characters take two places.
+pub fn aligned(rows: &[impl AsRef<[String]>]) -> String {
+    let shown = |row: &[String]| Vec::from_iter(row.iter().map(|cell| printable(cell)));
+    let rows: Vec<_> = rows.iter().map(|row| shown(row.as_ref())).collect();
+    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).filter_map(width).collect();
     let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  "));
-        format!("{}\n", cells.collect::<String>().trim_end())
+        let pad =
+            |(cell, width): (&String, &usize)| pad_str(cell, width + 2, Left, None).into_owned();
+        format!("{}\n", row.iter().zip(&widths).map(pad).collect::<String>().trim_end())
     };
     rows.iter().map(line).collect()
 }

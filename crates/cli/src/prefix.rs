@@ -74,7 +74,10 @@ pub async fn complete(client: &Client, run_id: &mut RunId) -> Result<(), ApiErro
             let which = if newest.len() < several.len() { "the newest are" } else { "they are" };
             let ids: Vec<_> = newest.iter().map(|run| &run.run_id).collect();
             return Err(ApiError::new("run_ambiguous", format!("several runs start with {typed}"))
-                .hint(format!("give more of the id; {which}\n{}", render::list(newest).trim_end()))
+                .hint(format!(
+                    "give more of the id; {which}\n{}",
+                    render::narrow_list(newest).trim_end()
+                ))
                 .detail("candidates", ids));
         }
     }

@@ -9,8 +9,6 @@ use crate::render::{indented, metered, took};
 
 /// `runs logs` has the whole of an agent's tool call.
 const TOOL_CALL_CHARS_SHOWN: usize = 100;
-/// More would not fit on a line.
-const WORKING_SHOWN: usize = 4;
 
 pub struct Progress {
     depths: HashMap<RunId, usize>,
@@ -28,12 +26,18 @@ impl Progress {
 
     /// What the run is doing now.
     pub fn activity(&self) -> String {
-        let nodes: Vec<_> = self.working.values().take(WORKING_SHOWN).map(String::as_str).collect();
-        match self.working.len() {
+        let mut counts = BTreeMap::<&str, usize>::new();
+        for node in self.working.values() {
+            *counts.entry(node).or_default() += 1;
+        }
+        let shown = |(node, count): (&str, _)| match count {
+            1 => node.to_owned(),
+            _ => format!("{node} ×{count}"),
+        };
+        match Vec::from_iter(counts.into_iter().map(shown)).join(", ") {
             _ if self.is_queued => "queued".into(),
-            0 => "running".into(),
-            1..=WORKING_SHOWN => nodes.join(", "),
-            count => format!("{count} at work: {}, …", nodes.join(", ")),
+            none if none.is_empty() => "running".into(),
+            nodes => nodes,
         }
     }
 

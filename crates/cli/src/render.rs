@@ -148,7 +148,7 @@ pub fn way_on(run: &RunSummary) -> Option<String> {
     let source = if by_name { "" } else { " --source PATH" };
     matches!(run.status, Status::Failed | Status::TimedOut).then(|| {
         format!(
-            "hint: to see what it printed, try again from that step, or go on with a mended bot:\n  \
+            "hint: see what it printed, try the step again, or go on with a mended bot:\n  \
              botferry runs logs {run_id}\n  botferry runs retry {run_id}\n  \
              botferry runs resume {run_id}{source}"
         )

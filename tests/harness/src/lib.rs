@@ -25,5 +25,5 @@ pub use proxy::Proxy;
 pub use rustix::process::Signal;
 pub use service::{AWS_ENV, Data, MongoSet, Service};
 pub use services::Services;
-pub use support::{Directory, PATIENCE, until};
+pub use support::{Directory, PATIENCE, Port, until};
 pub use witness::{Call, Held, Witness};

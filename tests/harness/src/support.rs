@@ -37,13 +37,13 @@ pub async fn until<T, F: Future<Output = Option<T>>>(
 }
 
 /// A free TCP port on loopback. Holding its UDP twin keeps every other harness from choosing it.
-pub(crate) struct Port {
-    pub(crate) number: u16,
+pub struct Port {
+    pub number: u16,
     _reservation: UdpSocket,
 }
 
 impl Port {
-    pub(crate) fn reserve() -> Result<Self> {
+    pub fn reserve() -> Result<Self> {
         let first = PORTS.start + (uuid::Uuid::now_v7().as_u128() % PORTS.len() as u128) as u16;
         let mut candidates = (first..PORTS.end).chain(PORTS.start..first);
         let port = candidates.find_map(|number| {

@@ -1,0 +1,4 @@
+//! What a person reads: the manual, help, and what commands print.
+
+mod pages;
+mod terminal;
