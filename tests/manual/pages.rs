@@ -135,11 +135,11 @@ impl Page {
                 && (text.contains("botferry") || text.contains("$BOTFERRY_URL"))
                 && !ELSEWHERE.iter().any(|sign| text.contains(sign))
             {
-                printed.extend(prints.captures_iter(text).map(|it| it[1].to_owned()));
                 // The shell would pass over a failure before `&&`.
                 let text =
                     text.replace("cargo run -p botferry --", "botferry").replace(" && ", "; ");
                 let text = toolchain.replace_all(&text, "");
+                printed.extend(prints.captures_iter(&text).map(|it| it[1].to_owned()));
                 let text = run.replace_all(&text, "$${RUN}");
                 script +=
                     &exits.replace_all(&text, "status=0; $1 || status=$$?; test $$status = $2");

@@ -54,6 +54,7 @@ async fn a_publisher_reports_on_its_cluster() {
             "run store",
             "holds",
             "fleet",
+            "runners",
             "blob store",
             "broker",
             "dead letters",
