@@ -10,6 +10,7 @@ mod late_schedules;
 mod launches;
 mod oidc;
 mod openapi;
+mod room;
 mod routes;
 mod schedules;
 mod secrets;

@@ -159,6 +159,7 @@ async fn create(
         role,
         created_at,
     };
+    publisher.check_room::<Token>(&caller.tenant, "tokens", "", name.as_str()).await?;
     let mut secret = [0; SECRET_BYTES];
     aws_lc_rs::rand::fill(&mut secret).expect("the system gives random bytes");
     let (tenant, secret) = (&caller.tenant, BASE64_URL_SAFE_NO_PAD.encode(secret));

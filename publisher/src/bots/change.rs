@@ -24,6 +24,7 @@ impl Publisher {
         layer: &LayerRef,
         without: &[String],
     ) -> Result<(Vec<Diagnostic>, StoredBot, bool), ApiError> {
+        self.check_room::<StoredBot>(owner, "stored bots", "", &layer.name).await?;
         let tar = self.shelf.uploaded_layers(&caller.tenant, std::slice::from_ref(layer)).await?;
         let tar = tar.into_iter().next().expect("a tar for each layer");
         let resolver = Resolver::new(&self.ledger, owner, Some((layer.clone(), tar.clone())));

@@ -2,7 +2,7 @@
 
 use axum::{Json, extract::State, response::NoContent};
 use botferry_git::{Credential, parse_host};
-use botferry_ledger::Purpose;
+use botferry_ledger::{Purpose, StoredSecret};
 
 use botferry_types::Timestamp;
 use schemars::JsonSchema;
@@ -77,6 +77,8 @@ async fn set(
     let host = parse_host(&segments["name"])?;
     let credential = credential.ok_or_else(|| ApiError::invalid("give `credential`"))?;
     credential.check()?;
+    let prefix = Purpose::GIT.record_name("");
+    publisher.check_room::<StoredSecret>(&caller.tenant, "credentials", &prefix, &host).await?;
     let value = json!(credential).to_string();
     let audit = caller.audit("credential.set", &host, json!({"kind": credential.kind()}));
     publisher.set_sealed(&caller.tenant, Purpose::GIT, &host, &value, audit).await?;

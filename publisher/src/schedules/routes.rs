@@ -147,6 +147,7 @@ async fn create(
     let name = request.name.as_ref().ok_or_else(|| ApiError::invalid("give `name`"))?;
     let schedule = Schedule::new(&request, publisher.ledger.runs.clock().await?)?;
     publisher.check_schedule(&caller, name, &schedule).await?;
+    publisher.check_room::<Schedule>(&caller.tenant, "schedules", "", name.as_str()).await?;
     let audit = caller.audit("schedule.created", name, meta(&schedule));
     let writes = vec![schedule.create(&caller.tenant, name.as_str()), audit];
     if publisher.ledger.commit(writes).await? == Written::Refused {

@@ -6,7 +6,7 @@ mod sealed;
 
 use axum::{Json, extract::State, response::NoContent};
 use botferry_lang::plan::Secret;
-use botferry_ledger::{LedgerError, Purpose};
+use botferry_ledger::{LedgerError, Purpose, StoredSecret};
 use botferry_secrets::MASKED_BYTES_MIN;
 use botferry_store::Leases;
 use botferry_types::Timestamp;
@@ -107,6 +107,8 @@ async fn set(
 ) -> Result<NoContent, ApiError> {
     let name = name(&segments)?;
     check_value(&value)?;
+    let prefix = Purpose::BOTS.record_name("");
+    publisher.check_room::<StoredSecret>(&caller.tenant, "secrets", &prefix, name).await?;
     let audit = caller.audit("secret.set", name, json!({}));
     publisher.set_sealed(&caller.tenant, Purpose::BOTS, name, &value, audit).await?;
     Ok(NoContent)

@@ -7,6 +7,7 @@ mod entry;
 mod keys;
 mod limits;
 mod places;
+mod room;
 
 use std::collections::HashSet;
 

@@ -123,6 +123,7 @@ async fn create(
     let secrets = Secrets::new(request.secret.clone());
     webhook.format.check_secret(&secrets.current)?;
     publisher.check_webhook(&caller, name, &webhook).await?;
+    publisher.check_room::<Webhook>(tenant, "webhooks", "", name.as_str()).await?;
     let writes = vec![
         webhook.create(tenant, name.as_str()),
         publisher.seal_signing_secrets(tenant, SECRETS, name.as_str(), &secrets).await?,
