@@ -35,7 +35,7 @@ async fn a_bad_collection_is_refused_with_its_path_and_rule(site: Site) {
     site.write("importer/main.bot", format!("import \"../linked/main.bot\"\n{}", parent_of("x")));
     site.write("typo/main.bot", one_tool("echo ran").replace("-> done", "-> dome"));
     site.write("heir/main.bot", parent_of("typo"));
-    site.write("binary/main.bot", b"\xff\xfe\0\x01");
+    site.write("binary/main.bot", b"\x89PNG\0\x01");
     site.write("hollow/readme.txt", "");
 
     let cases: [(&str, &str, &[&str]); 12] = [
