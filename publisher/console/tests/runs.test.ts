@@ -15,7 +15,7 @@ import {
   sees,
   signIn,
 } from "./browser.ts";
-import { api, asAdmin, catalog, launch, listen, run, speaker, token, url } from "./site.ts";
+import { api, asAdmin, catalog, launch, listen, run, speaker, store, token, url } from "./site.ts";
 
 test("a run is launched from a form and watched live", () =>
   asAdmin(async (page) => {
@@ -135,6 +135,9 @@ test("a question is answered after an edit, and each attempt keeps its own story
       /Modify.*by announce.*Rename NOTES.md from draft.md.*by publish.*Create draft.md.*by draft\/write_file/s,
     );
     await inspect(page, "run-files");
+    await attempt.selectOption("1");
+    await click(page, "NOTES.md");
+    await sees(region(page, "Origin of NOTES.md"), "Exact");
 
     await page.goto(`/console/runs/${id}?node=links`);
     await region(page, "Child run").getByRole("link", { name: "link-check" }).click();
@@ -179,6 +182,41 @@ test("a run is paused, resumed, cancelled, retried and forked", () =>
     await page.goto("/console/runs");
     await sees(page, "nightly-backup");
     await inspect(page, "runs");
+  }));
+
+test("a failed run resumes on mended code, and its large integers keep their digits", () =>
+  asAdmin(async (page) => {
+    const write = (command: string) =>
+      store(
+        "mended",
+        `tool first:\n  command: "true"\ntool count:\n  command: |\n    ${command}\nworkflow w:\n  entry: first\n  first -> count\n  count -> done\n`,
+      );
+    write("exit 1");
+    await page.goto(`/console/runs/${await run({ bot: "mended" })}`);
+    write(`echo '{"id": 9007199254740993, "ids": [-9007199254740995, 1.5]}'`);
+    await click(page, "Resume");
+    await inspect(page, "run-resume");
+    await page.getByRole("dialog").getByRole("button", { name: "Resume", exact: true }).click();
+    await click(page, "Use the new code");
+    await node(page, "count", "completed").click();
+    await node(page, "first", "ran_earlier").waitFor();
+    await sees(region(page, "Output"), /^9007199254740993$/);
+    await sees(region(page, "Output"), "[ -9007199254740995, 1.5 ]");
+  }, /status of 409/));
+
+test("a child's question waits with its root", () =>
+  asAdmin(async (page) => {
+    store(
+      "asker",
+      'human ask:\n  instructions: "Go on?"\nworkflow w:\n  entry: ask\n  ask -> done\n',
+    );
+    store(
+      "parent",
+      'subbot inner:\n  source: "../asker/main.bot"\nworkflow w:\n  entry: inner\n  inner -> done\n',
+    );
+    await page.goto(`/console/runs/${await run({ bot: "parent" })}`);
+    await follow(page, "asker");
+    await node(page, "ask", "waiting").waitFor();
   }));
 
 test("markup and terminal escapes appear as text, and files only download", () =>

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { cpSync } from "node:fs";
+import { cpSync, mkdirSync, writeFileSync } from "node:fs";
 import { type AddressInfo, createServer, type Server, type Socket } from "node:net";
 import { after } from "node:test";
 import type { Page } from "playwright-core";
@@ -24,6 +24,12 @@ export async function api(path: string, body?: object, method = body ? "POST" : 
   const text = await response.text();
   assert.ok(response.ok, text);
   return JSON.parse(text || "null");
+}
+
+/** Puts a bot of one file into the catalog. */
+export function store(name: string, source: string) {
+  mkdirSync(`${catalog}/${name}`, { recursive: true });
+  writeFileSync(`${catalog}/${name}/main.bot`, source);
 }
 
 export async function launch(request: object): Promise<string> {

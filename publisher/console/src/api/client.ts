@@ -1,6 +1,7 @@
 // The public API, typed from its OpenAPI document. The browser adds the cookie; no token is here.
 
 import createClient from "openapi-fetch";
+import { parse } from "./json";
 import type { components, operations, paths } from "./schema";
 
 export type Schemas = components["schemas"];
@@ -10,6 +11,16 @@ export type OperationId = keyof operations;
 export const PAGE_ITEMS_MAX = 1000;
 
 export const api = createClient<paths>({ headers: { "Botferry-Console": "1" } });
+
+api.use({
+  async onResponse({ response }) {
+    if (!response.ok || response.status === 204) return;
+    const text = await response.text();
+    // The client calls `json` only for a reply that has a length, which a proxy may have removed.
+    const whole = new Response(null, { headers: { "Content-Length": `${text.length}` } });
+    return Object.assign(whole, { json: async () => parse(text) });
+  },
+});
 
 export class Refusal extends Error {
   readonly status: number;

@@ -1,6 +1,6 @@
 // Steering. A button exists only where the role, and the run's state, allow it.
 
-import { Ban, GitFork, Pause, Repeat, RotateCw } from "lucide-react";
+import { Ban, GitFork, Pause, Play, Repeat, RotateCw } from "lucide-react";
 import { useState } from "react";
 import { useLocation } from "wouter";
 import { api, ofRun, type Schemas } from "../api/client";
@@ -20,6 +20,7 @@ import {
 import { Dialog } from "../ui/layout";
 import { Loaded, Problem } from "../ui/states";
 import { hasEnded } from "./journal";
+import { Resume } from "./Pause";
 import { useWorkflow } from "./view";
 
 type Run = Schemas["RunDetail"];
@@ -27,7 +28,7 @@ type Run = Schemas["RunDetail"];
 export function Actions({ run }: { run: Run }) {
   const { may } = useSession();
   const [, navigate] = useLocation();
-  const [dialog, open] = useState<"cancel" | "fork">();
+  const [dialog, open] = useState<"cancel" | "fork" | "resume">();
   const close = () => open(undefined);
   const go = (next: Schemas["RunSummary"]) => {
     close();
@@ -42,14 +43,11 @@ export function Actions({ run }: { run: Run }) {
   if (run.lineage?.relation === "delegation") return null;
   const isOver = hasEnded(run.status);
   const isPaused = run.status === "paused";
+  const isUnfinished = isOver && run.status !== "completed";
   const buttons = [
     ["Pause", Pause, may("pause_run") && !isOver && !isPaused, () => steer.mutate("pause")],
-    [
-      "Retry",
-      RotateCw,
-      may("retry_run") && isOver && run.status !== "completed",
-      () => steer.mutate("retry"),
-    ],
+    ["Retry", RotateCw, may("retry_run") && isUnfinished, () => steer.mutate("retry")],
+    ["Resume", Play, may("resume_run") && isUnfinished, () => open("resume")],
     ["Replay", Repeat, may("replay_run") && isOver, () => steer.mutate("replay")],
     ["Fork", GitFork, may("fork_run") && (isOver || isPaused), () => open("fork")],
     ["Cancel", Ban, may("cancel_run") && !isOver, () => open("cancel")],
@@ -80,6 +78,15 @@ export function Actions({ run }: { run: Run }) {
         <Confirm title="Cancel this run?" action="Cancel the run" change={cancel} onClose={close}>
           Its tools are stopped, and it ends. A retry can go on from its last checkpoint.
         </Confirm>
+      )}
+      {dialog === "resume" && (
+        <Dialog title="Resume this run" onClose={close}>
+          <p>
+            A new run goes on from this one's checkpoint. Unlike a retry, it can have another
+            budget, and the bot's new code.
+          </p>
+          <Resume run={run} onResumed={go} />
+        </Dialog>
       )}
       {dialog === "fork" && (
         <Dialog title="Fork this run" onClose={close}>

@@ -22,6 +22,7 @@ export function Attempts({ run, code }: View) {
   const address = useAddress();
   const numberOf = (attempt: Attempt) => run.attempts.indexOf(attempt) + 1;
   const before = (attempt: Attempt) => run.attempts[numberOf(attempt) - 2];
+  const isChild = run.lineage?.relation === "delegation";
   const previous = code && before(code);
   const snapshot = (attempt: Attempt) => (
     <span className="row wrap">
@@ -52,8 +53,12 @@ export function Attempts({ run, code }: View) {
             ],
             ["Snapshot", snapshot],
             ["Epoch", (it) => it.epoch, "minor"],
-            ["Tokens", (it) => count(it.usage?.tokens ?? 0), "minor number"],
-            ["Cost", (it) => cost(it.usage), "minor number"],
+            [
+              isChild ? "Root's tokens" : "Tokens",
+              (it) => count(it.usage?.tokens ?? 0),
+              "minor number",
+            ],
+            [isChild ? "Root's cost" : "Cost", (it) => cost(it.usage), "minor number"],
             ["Started", (it) => <Time at={it.started_at} />, "number"],
           ]}
         />

@@ -89,6 +89,8 @@ export function Files({ run, attempt }: View) {
         </a>
       ));
   const path = address.get("path");
+  // Only a record names a root. The checkpoint's files are the latest, whichever attempt is chosen.
+  const isOfRecord = !!address.get("root");
   return (
     <div className={path && "split detail"}>
       <div className="stack">
@@ -149,7 +151,7 @@ export function Files({ run, attempt }: View) {
           </Paged>
         </Card>
       </div>
-      {path && <Chain id={id} path={path} attempt={attempt?.id} />}
+      {path && <Chain id={id} path={path} attempt={isOfRecord ? attempt?.id : undefined} />}
     </div>
   );
 }

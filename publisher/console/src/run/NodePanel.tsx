@@ -70,7 +70,7 @@ export function NodePanel({ node, ...view }: View & { node: string }) {
         ) : (
           <p className="note">
             {view.story.earlier.has(node)
-              ? "It ran in an earlier attempt."
+              ? "It ran in an earlier attempt or run."
               : "No operation of this node is on record here."}
           </p>
         )}

@@ -53,6 +53,8 @@ export function Figures(view: View) {
   const budget = useBudget(view);
   const isChild = run.lineage?.relation === "delegation";
   const usage = attempt && !isChild ? attempt.usage : run.usage;
+  // A child's spend is not recorded by attempt.
+  const scope = attempt && isChild ? ", all attempts" : "";
   const isOver = attempt && (attempt.id !== run.attempts.at(-1)?.id || run.status !== "running");
   const stop = story.events.findLast(
     (event) => event.type.startsWith("run_") && event.type !== "run_queued",
@@ -84,7 +86,7 @@ export function Figures(view: View) {
         {count(story.operations.length)}
       </Stat>
       <Stat
-        name="Cost"
+        name={`Cost${scope}`}
         detail={
           <Meter
             name="Cost"
@@ -97,7 +99,7 @@ export function Figures(view: View) {
         {cost(usage)}
       </Stat>
       <Stat
-        name="Tokens"
+        name={`Tokens${scope}`}
         detail={
           <Meter name="Tokens" used={run.usage?.tokens ?? 0} cap={budget.max_tokens} unit={count} />
         }

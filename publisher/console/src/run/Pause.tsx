@@ -15,12 +15,7 @@ const FREE_ANSWER = [{ name: "answer", type: "string" }];
 
 export function Pause({ run, isListed }: { run: Schemas["RunSummary"]; isListed?: boolean }) {
   const { may } = useSession();
-  const { question, node, instructions, input, fields = [] } = run.pause ?? {};
-  const resume = useChange((values: Values) => {
-    const code = { force: values.code === "new", frozen: values.code === "original" };
-    const body = { ...code, question, answers: under("answer.", values), budget: budgetIn(values) };
-    return api.POST("/api/runs/{id}/resume", { ...ofRun(run.run_id), body });
-  });
+  const { question, node, instructions, input } = run.pause ?? {};
   const mayResume = may("resume_run") && (question || run.lineage?.relation !== "delegation");
   const title = question ? `${node} asks` : "Paused";
   return (
@@ -49,41 +44,56 @@ export function Pause({ run, isListed }: { run: Schemas["RunSummary"]; isListed?
             </details>
           )}
         </div>
-        {mayResume && (
-          <Form onSubmit={resume.mutate}>
-            {question ? (
-              (fields.length ? fields : FREE_ANSWER).map((field) => (
-                <Typed key={field.name} prefix="answer." field={field} required />
-              ))
-            ) : (
-              <details>
-                <summary>Change the budget</summary>
-                <BudgetInputs />
-              </details>
-            )}
-            {isRefusal(resume.error, "workflow_changed") ? (
-              <div className="stack tight" role="alert">
-                <strong>
-                  The bot was edited since this run began. Which code should it go on with?
-                </strong>
-                <div className="row wrap">
-                  <button type="submit" name="code" value="original">
-                    Keep the original
-                  </button>
-                  <button type="submit" name="code" value="new" className="primary">
-                    Use the new code
-                  </button>
-                </div>
-              </div>
-            ) : (
-              <>
-                <Problem error={resume.error} />
-                <Submit isPending={resume.isPending}>{question ? "Answer" : "Resume"}</Submit>
-              </>
-            )}
-          </Form>
-        )}
+        {mayResume && <Resume run={run} />}
       </div>
     </section>
+  );
+}
+
+/** A run that has ended goes on as a new one, which `onResumed` is given. */
+export function Resume({
+  run,
+  onResumed,
+}: {
+  run: Schemas["RunSummary"];
+  onResumed?: (run: Schemas["RunSummary"]) => void;
+}) {
+  const { question, fields = [] } = run.pause ?? {};
+  const resume = useChange((values: Values) => {
+    const code = { force: values.code === "new", frozen: values.code === "original" };
+    const body = { ...code, question, answers: under("answer.", values), budget: budgetIn(values) };
+    return api.POST("/api/runs/{id}/resume", { ...ofRun(run.run_id), body });
+  }, onResumed);
+  return (
+    <Form onSubmit={resume.mutate}>
+      {question ? (
+        (fields.length ? fields : FREE_ANSWER).map((field) => (
+          <Typed key={field.name} prefix="answer." field={field} required />
+        ))
+      ) : (
+        <details>
+          <summary>Change the budget</summary>
+          <BudgetInputs />
+        </details>
+      )}
+      {isRefusal(resume.error, "workflow_changed") ? (
+        <div className="stack tight" role="alert">
+          <strong>The bot was edited since this run began. Which code should it go on with?</strong>
+          <div className="row wrap">
+            <button type="submit" name="code" value="original">
+              Keep the original
+            </button>
+            <button type="submit" name="code" value="new" className="primary">
+              Use the new code
+            </button>
+          </div>
+        </div>
+      ) : (
+        <>
+          <Problem error={resume.error} />
+          <Submit isPending={resume.isPending}>{question ? "Answer" : "Resume"}</Submit>
+        </>
+      )}
+    </Form>
   );
 }

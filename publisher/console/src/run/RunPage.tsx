@@ -57,7 +57,10 @@ function Run({ run, journal }: { run: Schemas["RunDetail"]; journal: Journal }) 
   const attempt = number ? run.attempts[Number(number) - 1] : undefined;
   const first = attempt?.first_event ?? 0;
   const next = (attempt && run.attempts[Number(number)]?.first_event) ?? Infinity;
-  const story = useMemo(() => fold(journal.events, first, next), [journal.events, first, next]);
+  const story = useMemo(
+    () => fold(run, journal.events, first, next),
+    [run, journal.events, first, next],
+  );
   const view = { run, attempt, code: attempt ?? run.attempts.at(-1), story, link: journal.link };
   const Tab = TABS.get(tab);
   const badges = (

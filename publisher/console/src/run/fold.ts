@@ -25,7 +25,7 @@ export interface Story {
   operations: Operation[];
   /** Without the steps of agents, which are named `NODE/STEP`. */
   byNode: Map<string, Operation[]>;
-  /** Nodes that ended in an earlier attempt. */
+  /** Nodes that ended in an earlier attempt, or in the run that this one continues. */
   earlier: Set<string>;
   childIds: string[];
   hasCompleted: boolean;
@@ -33,7 +33,12 @@ export interface Story {
 
 export const isStep = (operation: Operation) => ["turn", "tool_call"].includes(operation.kind);
 
-export function fold(journal: Event[], first: number, next: number): Story {
+export function fold(
+  run: Schemas["RunDetail"],
+  journal: Event[],
+  first: number,
+  next: number,
+): Story {
   const events: Event[] = [];
   const all: Operation[] = [];
   const byKey = new Map<string, Operation>();
@@ -88,8 +93,17 @@ export function fold(journal: Event[], first: number, next: number): Story {
   }
   const isEarlier = (operation: Operation) => !!operation.end && operation.end.seq < first;
   const operations = all.filter((operation) => !isEarlier(operation));
+  const relation = run.lineage?.relation;
+  // Only a root's journal tells of pauses.
+  if (relation === "delegation") isRunning = run.status === "running";
   if (!isRunning || next < Infinity) {
     for (const operation of operations) if (!operation.end) operation.status = "waiting";
+  }
+  const earlier = new Set(all.filter(isEarlier).map((operation) => operation.node));
+  // What a run took over with another's checkpoint is in its outputs, and not in its journal.
+  if (relation && relation !== "delegation" && relation !== "replay") {
+    const own = new Set(journal.map(({ data }) => "node" in data && data.node));
+    for (const node of Object.keys(run.outputs ?? {})) if (!own.has(node)) earlier.add(node);
   }
   return {
     events,
@@ -98,7 +112,7 @@ export function fold(journal: Event[], first: number, next: number): Story {
       operations.filter((it) => !isStep(it)),
       (it) => it.node,
     ),
-    earlier: new Set(all.filter(isEarlier).map((operation) => operation.node)),
+    earlier,
     childIds: [...childIds],
     hasCompleted: events.some((event) => event.type === "run_completed"),
   };

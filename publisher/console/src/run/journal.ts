@@ -30,6 +30,7 @@ async function follow(id: string, stop: AbortSignal, show: (journal: Journal) =>
   let cursor: string | undefined;
   let link: Journal["link"] = "loading";
   let shownAt = 0;
+  let hasCaughtUp = false;
   const rest = () => new Promise((resolve) => setTimeout(resolve, RETRY_MS));
   while (!stop.aborted && link !== "ended") {
     const before: Journal["link"] = link;
@@ -48,8 +49,9 @@ async function follow(id: string, stop: AbortSignal, show: (journal: Journal) =>
         show({ events: [...events], link });
         shownAt = Date.now();
       }
-      if (before !== "loading" && page.events.some((event) => event.type.startsWith("run_")))
+      if (hasCaughtUp && page.events.some((event) => event.type.startsWith("run_")))
         void cache.invalidateQueries();
+      hasCaughtUp ||= link !== "loading";
       if (link === "live" && page.events.length === 0) await rest();
     } catch (error) {
       if (stop.aborted) return;

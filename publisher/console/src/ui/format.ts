@@ -1,6 +1,7 @@
 // Values as people read them.
 
 import type { Schemas } from "../api/client";
+import { stringify } from "../api/json";
 
 /** Control characters but tab and line ends, and the marks that reorder text. */
 const INVISIBLE = /(?![\t\n]|\r\n)[\p{Cc}\u202a-\u202e\u2066-\u2069]/gu;
@@ -16,7 +17,7 @@ export function visible(text: string): string {
 }
 
 export function plain(value: unknown): string {
-  return typeof value === "string" ? value : JSON.stringify(value);
+  return typeof value === "string" ? value : stringify(value);
 }
 
 export function words(name: string): string {

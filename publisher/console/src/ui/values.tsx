@@ -14,6 +14,7 @@ import {
 } from "lucide-react";
 import { type ReactNode, useMemo, useState } from "react";
 import { Link } from "wouter";
+import { stringify } from "../api/json";
 import { count, dateTime, duration, fromNow, plain, shortId, visible, words } from "./format";
 import { useNow } from "./hooks";
 
@@ -115,10 +116,7 @@ export function RunLink({ id }: { id: string }) {
 /** Text as it is, and anything else as JSON. */
 export function Code({ value }: { value: unknown }) {
   const [isWhole, setWhole] = useState(false);
-  const text = useMemo(
-    () => (typeof value === "string" ? value : JSON.stringify(value, null, 2)),
-    [value],
-  );
+  const text = useMemo(() => (typeof value === "string" ? value : stringify(value, 2)), [value]);
   const hidden = isWhole ? 0 : text.length - SHOWN_CHARS_MAX;
   return (
     <div className="code">
