@@ -76,7 +76,11 @@ impl Warden {
         rustix::process::setsid()?;
         let child_bell = sys::take_over_signals()?;
         #[cfg(target_os = "linux")]
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        {
+            rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+            // The CLI's allocator turns them off for its process, which tools would inherit.
+            let _ = rustix::thread::disable_transparent_huge_pages(false);
+        }
         let confinement =
             policy.confine.then(|| Confinement::enter(policy)).transpose().map_err(cannot_confine);
         let (deadline, tools, groups) = (Moment::now(), vec![], vec![]);

@@ -22,6 +22,8 @@ struct Subject {
     log_bytes: usize,
 }
 
+type OfSize = fn(usize) -> Subject;
+
 fn long(events: usize) -> Subject {
     let commands = &["show", "events", "verify", "export"];
     Subject { bot: Bot::looping(events / 2), commands, events_min: events, log_bytes: 0 }
@@ -89,7 +91,7 @@ impl Subject {
 
 pub async fn measure(events: usize, megabytes: usize, rounds: usize) -> Result<Vec<Row>> {
     let (stage, mut rows) = (Stage::start().await?, Vec::new());
-    let shapes: [(_, _, fn(usize) -> Subject); 3] = [
+    let shapes: [(_, _, OfSize); 3] = [
         ("events", events, long),
         ("MB of logs", megabytes, |steps| talking(steps, false)),
         ("MB of outputs", megabytes.div_ceil(3), |steps| talking(steps, true)),
