@@ -251,19 +251,11 @@ fn bots(catalog: &Catalog) -> Vec<Check> {
     Check::unless(problems.collect(), "catalog", format!("bots that compile: {}", names.len()))
 }
 
-/// The token can run any code, and nothing slows down guesses at it.
-const ADMIN_TOKEN_BYTES_MIN: usize = 16;
-
 /// A token from a file or a Kubernetes Secret often ends in a newline.
 pub fn admin_token(setting: &str) -> Result<&str, ApiError> {
     let token = setting.trim();
-    let is_word =
-        token.len() >= ADMIN_TOKEN_BYTES_MIN && token.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_word = !token.is_empty() && token.bytes().all(|byte| byte.is_ascii_graphic());
     is_word.then_some(token).ok_or_else(|| {
-        let message = format!(
-            "BOTFERRY_ADMIN_TOKEN must be one word of at least {ADMIN_TOKEN_BYTES_MIN} printable \
-             ASCII characters, such as `openssl rand -hex 24` prints"
-        );
-        ApiError::new("invalid_setting", message)
+        ApiError::new("invalid_setting", "BOTFERRY_ADMIN_TOKEN must be one word of printable ASCII")
     })
 }

@@ -50,11 +50,29 @@ struct Settings {
     retention: Retention,
 }
 
+/// The token can run any code, and nothing slows down guesses at it.
+const ADMIN_TOKEN_BYTES_MIN: usize = 16;
+
+/// A short token does for a trial that no other host can reach.
+async fn check_strength(token: &str, listen: &str) -> anyhow::Result<()> {
+    if token.len() < ADMIN_TOKEN_BYTES_MIN {
+        let fault = format!(
+            "BOTFERRY_ADMIN_TOKEN is easy to guess: give it {ADMIN_TOKEN_BYTES_MIN} characters or \
+             more, such as `openssl rand -hex 24` prints"
+        );
+        let mut addresses = tokio::net::lookup_host(listen).await.into_iter().flatten();
+        anyhow::ensure!(addresses.all(|address| address.ip().is_loopback()), fault);
+        tracing::warn!("{fault}");
+    }
+    Ok(())
+}
+
 fn main() -> ExitCode {
     botferry_server::write_man_pages_if_asked(Settings::command);
     let settings = Settings::parse();
     botferry_server::run(env!("CARGO_BIN_NAME"), settings.log, async move {
         let admin_token = admin_token(&settings.admin_token)?.to_owned();
+        check_strength(&admin_token, &settings.listen).await?;
         if let Some(catalog) = &settings.catalog {
             std::fs::read_dir(catalog)
                 .with_context(|| format!("BOTFERRY_CATALOG: cannot read {}", catalog.display()))?;
@@ -76,4 +94,18 @@ fn main() -> ExitCode {
         let publisher = Publisher::new(ledger, options, botferry_server::termination()?);
         publisher.listen(&settings.listen).await?.1.await
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_short_token_serves_only_loopback() {
+        let [short, long] =
+            [ADMIN_TOKEN_BYTES_MIN - 1, ADMIN_TOKEN_BYTES_MIN].map(|n| "a".repeat(n));
+        assert!(check_strength(&short, "127.0.0.1:0").await.is_ok());
+        assert!(check_strength(&short, "0.0.0.0:0").await.is_err());
+        assert!(check_strength(&long, "0.0.0.0:0").await.is_ok());
+    }
 }
