@@ -4,7 +4,7 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use botferry_engine::lifecycle::Run;
@@ -35,7 +35,7 @@ impl Files {
         let (saved, directory) = (saved_workspace(run)?, site.workspace().into());
         let files = Self::open(ledger, run, site, saved, directory, rebuildable(run, plan)).await?;
         // Not so for the scratch directory: an export holds the run's record, and none of those files.
-        files.tracker.lock().expect("no holder panics").carry_small_saves();
+        files.tracker().carry_small_saves();
         Ok(files)
     }
 
@@ -81,22 +81,26 @@ impl Files {
         })
     }
 
+    fn tracker(&self) -> MutexGuard<'_, Tracker> {
+        self.tracker.lock().expect("no holder panics")
+    }
+
     /// The rebuildable directories that the last checkpoint had, and this attempt lacks.
     pub fn left_out(&self) -> Vec<String> {
-        self.tracker.lock().expect("no holder panics").left_out().to_vec()
+        self.tracker().left_out().to_vec()
     }
 
     pub fn is_baseline(&self, path: &Path) -> bool {
-        self.tracker.lock().expect("no holder panics").is_baseline(path)
+        self.tracker().is_baseline(path)
     }
 
     pub fn leave_out<'a>(&self, directory: &Path, names: impl Iterator<Item = &'a str>) {
-        self.tracker.lock().expect("no holder panics").leave_out(directory, names);
+        self.tracker().leave_out(directory, names);
     }
 
     /// Stores what has changed, and gives the workspace's new saved form if anything has.
     pub async fn capture(&self) -> Result<Option<Value>, LedgerError> {
-        if self.tracker.lock().expect("no holder panics").is_trivially_unchanged() {
+        if self.tracker().is_trivially_unchanged() {
             return Ok(None);
         }
         let capture = || {
@@ -109,11 +113,11 @@ impl Files {
 
     /// Of the last capture.
     pub fn take_changes(&self) -> Vec<Change> {
-        self.tracker.lock().expect("no holder panics").take_changes()
+        self.tracker().take_changes()
     }
 
     pub async fn check_size(&self) -> Result<(), LedgerError> {
-        if self.tracker.lock().expect("no holder panics").is_trivially_unchanged() {
+        if self.tracker().is_trivially_unchanged() {
             return Ok(());
         }
         self.with_tracker(|tracker| tracker.check_size()).await

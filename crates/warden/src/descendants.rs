@@ -1,8 +1,7 @@
 //! Finds and kills a warden's descendants.
 //!
 //! On Linux a warden adopts every orphan below it, so killing its children until it has none kills them all.
-//! Elsewhere these lists are empty,
-//! and only process groups are killed.
+//! Elsewhere these lists are empty, and only process groups are killed.
 
 use std::collections::HashSet;
 use std::fs;

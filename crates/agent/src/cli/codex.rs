@@ -167,7 +167,7 @@ impl<'a> Codex<'a> {
         }
     }
 
-    fn has_tool(&self, names: [&str; 2]) -> bool {
+    fn has_tool(&self, names: &[&str]) -> bool {
         let listed = self.brief.call.access.tools.as_ref();
         listed.is_none_or(|listed| listed.iter().any(|name| names.contains(&name.as_str())))
     }
@@ -194,7 +194,7 @@ impl<'a> Codex<'a> {
     }
 
     fn open_thread(&self) -> Value {
-        let has_shell = self.has_tool(["bash", "Bash"]);
+        let has_shell = self.has_tool(&["bash", "Bash", "run_command"]);
         let servers: Map<_, _> =
             self.brief.servers.iter().map(|it| self.server_settings(it)).collect();
         let provider = json!({"name": "botferry", "base_url": self.brief.gateway.server.url, "env_key": "OPENAI_API_KEY"});
@@ -205,7 +205,7 @@ impl<'a> Codex<'a> {
             "features": {"shell_tool": has_shell, "view_image": has_shell},
             "shell_environment_policy": {"exclude": ["OPENAI_API_KEY"]},
         });
-        if !self.has_tool(["web_search", "WebSearch"]) {
+        if !self.has_tool(&["web_search", "WebSearch"]) {
             config["web_search"] = "disabled".into();
         }
         let mut params = json!({

@@ -102,7 +102,7 @@ pub(super) fn normalize(value: &mut Value) {
         }
         Value::Array(items) => items.iter_mut().for_each(normalize),
         Value::Object(fields) => {
-            // Any crate in the build can switch `serde_json` to insertion order.
+            // `serde_json` keeps the order in which the keys came.
             fields.sort_keys();
             fields.values_mut().for_each(normalize);
         }

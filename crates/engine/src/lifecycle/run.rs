@@ -175,7 +175,7 @@ pub struct Progress {
     pub work: Option<Box<Work>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub push: Option<Box<PushResult>>,
-    /// The same for `PROJECT_SCRATCH_DIR`.
+    /// The saved form of `PROJECT_SCRATCH_DIR`; none if it has never held a file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scratch: Option<Value>,
     /// The interpreter's clock, which a run inherits with a checkpoint.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Interaction, NodeKind, Plan, Policy, Router, Workflow};
+use super::{NodeKind, Plan, Policy, Router, Workflow};
 
 /// Where bots that were written for containers expect their secret files.
 pub const USUAL_SECRETS_DIR: &str = "/run/iterion/secrets";
@@ -68,9 +68,7 @@ impl Plan {
     pub fn calls_models(&self) -> bool {
         self.workflows.iter().flat_map(|workflow| &workflow.nodes).any(|node| match &node.kind {
             NodeKind::Agent(_) | NodeKind::Judge(_) | NodeKind::Router(Router::Llm { .. }) => true,
-            NodeKind::Human(human) => {
-                matches!(human.interaction, Interaction::Llm | Interaction::LlmOrHuman)
-            }
+            NodeKind::Human(human) => human.interaction.asks_a_model(),
             NodeKind::Tool(tool) => tool.policy == Policy::Recover,
             _ => false,
         })

@@ -136,12 +136,6 @@ pub struct Schema {
     pub fields: Vec<Field>,
 }
 
-impl Schema {
-    pub fn field(&self, name: &str) -> Option<&Field> {
-        self.fields.iter().find(|field| field.name == name)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Field {
