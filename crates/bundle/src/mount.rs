@@ -16,7 +16,14 @@ const TRIES_MAX: usize = 100;
 
 /// Where the files of `directory` lie, through links that are still to be followed.
 pub(crate) fn files_of(directory: &Path) -> PathBuf {
-    Some(directory.join(DATA)).filter(|data| data.is_symlink()).unwrap_or_else(|| directory.into())
+    let data = directory.join(DATA);
+    // The kubelet's link leads to a directory beside it. Any other is a link like the rest.
+    let strays = |target: PathBuf| target.parent() != directory.canonicalize().ok().as_deref();
+    if data.is_symlink() && !data.canonicalize().is_ok_and(strays) {
+        data
+    } else {
+        directory.into()
+    }
 }
 
 /// The outcome of a `read` during which `path` led to one place throughout.

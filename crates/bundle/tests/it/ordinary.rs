@@ -95,3 +95,12 @@ fn a_config_map_is_a_bundle_too() {
     let frozen = disk.path("map").unwrap();
     assert_eq!((&*frozen.bot, frozen.files.len()), ("map", CONFIG_MAP_FILES));
 }
+
+#[test]
+fn a_link_that_leaves_the_directory_makes_no_config_map() {
+    let disk = Disk::with(&[]);
+    disk.write("bot/main.bot", leaf("own"));
+    disk.write("other/main.bot", leaf("other"));
+    disk.link("bot/..data", "other");
+    assert!(disk.path("bot").is_err_and(|error| error.to_string().contains("is a symlink")));
+}
