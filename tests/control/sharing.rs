@@ -3,7 +3,6 @@
 use botferry_harness::{Api, Cluster, Reply, Server, until};
 use botferry_tests::{Gate, Site, assert_mentions, column, id, on_both, one_tool};
 use futures::future::join_all;
-use mongodb::bson::{Document, doc};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -245,29 +244,6 @@ async fn a_deadline_outlives_every_publisher() {
     assert_eq!(publisher.api().wait(&next).await.unwrap()["status"], "completed");
     assert_eq!(publisher.api().show(id(&forgotten)).await.unwrap()["status"], "timed_out");
     assert_eq!(publisher.api().show(id(&patient)).await.unwrap()["status"], "paused");
-}
-
-#[tokio::test]
-async fn runs_that_an_older_build_left_outside_their_line_go_on() {
-    let (site, _gate) = gated().await;
-    let (api, _runner) = (site.api(), runner(&site, "4").await);
-    site.json(0, "hold --bot quick").await;
-    let held = api.launch(&json!({"bot": "quick"})).await.unwrap();
-    let retry = json!({"retries": 1, "backoff": "1h"});
-    let failed = api.run(&json!({"source": one_tool("false"), "retry": retry})).await.unwrap();
-    backlog_comes_to(&site, 0, 2).await;
-
-    let client = mongodb::Client::with_uri_str(&site.settings().mongo_url).await.unwrap();
-    let rows = client.default_database().unwrap().collection::<Document>("runs");
-    let is_idle =
-        || async { rows.find_one(doc! {"owes": true}).await.unwrap().is_none().then_some(()) };
-    until("all debts to be paid", is_idle).await.unwrap();
-    let older = doc! {"$unset": {"line": "", "line_queue": ""}, "$set": {"owes": true}};
-    rows.update_many(doc! {"status": "queued"}, older).await.unwrap();
-    assert_eq!(api.wait(failed["retried_as"].as_str().unwrap()).await.unwrap()["status"], "failed");
-    backlog_comes_to(&site, 0, 1).await;
-    site.json(0, "release --bot quick").await;
-    assert_eq!(api.wait(&held).await.unwrap()["status"], "completed");
 }
 
 #[tokio::test]

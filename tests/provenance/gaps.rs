@@ -43,8 +43,9 @@ async fn run_beside(site: &Site, gate: &Gate, part: String) -> Value {
 async fn links_and_names_that_collide_are_gaps_and_beat_an_older_match() {
     let site = Site::embedded();
     let make = "printf x > file; printf x > Readme; printf x > caf\u{e9}; printf x > mended";
+    // A source is read in composed form, so the decomposed name is spelt in bytes.
     let spoil = "mv file real; ln -s real file; printf x > hard; ln hard other; printf y > README; \
-         printf y > cafe\u{301}; printf x > $'\\xff'; ln -sf real mended";
+         printf y > $'cafe\\xcc\\x81'; printf x > $'\\xff'; ln -sf real mended";
     let mend = "rm mended other; printf x > mended; mv hard moved";
     let run = run_chain(&site, &[("make", make), ("spoil", spoil), ("mend", mend)]).await;
 
