@@ -16,14 +16,16 @@ mod server;
 mod survey;
 mod sweep;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use async_trait::async_trait;
 use botferry_types::{Digest, RunId, RunKey, RunnerId, Tenant};
 use futures::future::try_join_all;
 use mongodb::{
     bson::{Document, doc},
-    options::{InsertOneModel, ReturnDocument, UpdateModifications, UpdateOneModel, WriteModel},
+    options::{
+        Hint, InsertOneModel, ReturnDocument, UpdateModifications, UpdateOneModel, WriteModel,
+    },
 };
 
 use self::{
@@ -38,6 +40,9 @@ use super::{
     rules::{FORMAT, LAPSED_LEASE_KEPT, millis, row_bytes, segment_bytes},
 };
 use crate::{BlobState, StoreError, limits::signed};
+
+/// So many take the server a tenth of a second, well within a call's time.
+const CONFIRMS_AT_ONCE: usize = 1000;
 
 pub struct MongoRuns {
     meta: Raw,
@@ -241,11 +246,19 @@ impl RunStore for MongoRuns {
     }
 
     async fn confirm(&self, dispatches: &[Dispatch]) -> Result<(), StoreError> {
-        let confirmation = |Dispatch { key, dispatch }: &Dispatch| {
-            let filter = doc! {"_id": key.to_string(), "dispatch": signed(STORE, *dispatch)?};
-            Ok(update(&self.runs, filter, doc! {"$set": {"confirmed": true}}))
-        };
-        self.update_each(dispatches.iter().map(confirmation).collect::<Result<_, _>>()?).await
+        let mut ids_by_number = BTreeMap::<_, Vec<_>>::new();
+        for Dispatch { key, dispatch } in dispatches {
+            ids_by_number.entry(signed(STORE, *dispatch)?).or_default().push(key.to_string());
+        }
+        // One statement for many runs is planned once, and so keeps up with a burst of launches.
+        for (dispatch, ids) in ids_by_number {
+            for ids in ids.chunks(CONFIRMS_AT_ONCE) {
+                let filter = doc! {"_id": {"$in": ids}, "dispatch": dispatch};
+                let confirm = self.runs.update_many(filter, doc! {"$set": {"confirmed": true}});
+                ask(confirm.hint(Hint::Name(BY_ID.into()))).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn unconfirmed(&self, limit: usize) -> Result<Vec<Dispatch>, StoreError> {
