@@ -59,5 +59,11 @@ fn writes_of(entry: &Document) -> Vec<Write> {
         return documents.iter().filter_map(Bson::as_document).map(|it| write(it, it)).collect();
     }
     let filter = ["filter", "q", "query"].iter().find_map(|name| command.get_document(name).ok());
+    // A statement over a list does not say which it changed, only how many. Take the newest.
+    if let Some(ids) = filter.and_then(|it| it.get_document("_id").ok()?.get_array("$in").ok()) {
+        let changed = ids.iter().rev().take(count("nModified").unwrap() as usize);
+        let change = command.get_document("u").unwrap();
+        return changed.map(|id| write(&doc! {"_id": id}, change)).collect();
+    }
     vec![write(filter.unwrap_or(command), command)]
 }
